@@ -1,0 +1,1 @@
+"""Pooled OpenCL memory whose lifetime follows the commands that use it."""

@@ -1,0 +1,117 @@
+"""Blocks, and the shelves on which free ones wait. Nothing here calls OpenCL."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .timeline import Command, Timeline
+
+
+class Block:
+    """One whole driver allocation. The pool's lock guards every field."""
+
+    __slots__ = (
+        "capacity", "failure", "home", "kind", "lent", "memory", "nbytes", "notes", "origin",
+        "owners", "quick_bytes", "reader", "readers", "released_at", "shelf", "start",
+        "tainted", "writer",
+    )  # fmt: skip
+
+    def __init__(self, capacity: int, memory: Any = None, kind: Hashable = None) -> None:
+        self.capacity = capacity
+        self.memory = memory
+        # None for a plain buffer. An image serves only requests of an equal kind.
+        self.kind = kind
+        # Where the contents begin: past the front guard in check mode, else 0.
+        self.start = 0
+
+        # Ownership. A borrowed buffer has two owners: its handle and the array.
+        self.owners = 0
+        self.nbytes = 0
+        self.lent = False
+        self.shelf: Shelf | None = None
+        self.released_at = 0
+        # The shelf to wait on if it comes back busy on queues other than one in-order queue.
+        self.origin: Shelf | None = None
+        # A request of just this size may take the block straight from the inbox. Never if -1.
+        # It is negated and less 1 for a lent block, so that one comparison also tells the kind.
+        self.quick_bytes = -1
+        # What check mode knows about the current owner.
+        self.notes: Any = None
+
+        # Uses. They outlive owners: that is what orders a new owner after the old one.
+        self.writer: Command | None = None
+        self.reader: Command | None = None
+        # Unfinished readers that `reader`, the newest, does not stand for.
+        self.readers: dict[Command | Timeline, Command] = {}
+        # An in-order queue on which a new command follows every use with no wait list.
+        self.home: Timeline | None = None
+        # A failed command used the block, so it is never recycled.
+        self.tainted = False
+        # Why the contents are worthless, if they are.
+        self.failure: str | None = None
+
+
+class Shelf:
+    """Free blocks that are alike in who may take them, searchable by best fit."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self.count = 0
+        # Keyed by capacity, or by kind for images. No bin is empty. Oldest block first.
+        self._bins: dict[Hashable, OrderedDict[Block, None]] = {}
+        self._capacities: list[int] = []
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter([block for blocks in self._bins.values() for block in blocks])
+
+    def add(self, block: Block) -> None:
+        key = block.kind or block.capacity
+        blocks = self._bins.get(key)
+        if blocks is None:
+            blocks = self._bins[key] = OrderedDict()
+            if block.kind is None:
+                insort(self._capacities, block.capacity)
+        blocks[block] = None
+        block.shelf = self
+        self.nbytes += block.capacity
+        self.count += 1
+
+    def remove(self, block: Block) -> None:
+        key = block.kind or block.capacity
+        blocks = self._bins[key]
+        del blocks[block]
+        if not blocks:
+            del self._bins[key]
+            if block.kind is None:
+                self._capacities.remove(block.capacity)
+        block.shelf = None
+        self.nbytes -= block.capacity
+        self.count -= 1
+
+    def clear(self) -> None:
+        self._bins.clear()
+        self._capacities.clear()
+        self.nbytes = self.count = 0
+
+    def best_fit(
+        self, least: int, most: int, kind: Hashable = None, *, oldest: bool = False
+    ) -> Block | None:
+        """Return the smallest block of `least` to `most` bytes, and leave it on the shelf."""
+        if kind is None:
+            capacities = self._capacities
+            index = bisect_left(capacities, least)
+            if index == len(capacities) or capacities[index] > most:
+                return None
+            blocks = self._bins[capacities[index]]
+        elif kind in self._bins:
+            blocks = self._bins[kind]
+        else:
+            return None
+        return next(iter(blocks) if oldest else reversed(blocks))
+
+    def oldest_of_each_size(self) -> list[Block]:
+        return [next(iter(blocks)) for blocks in self._bins.values()]

@@ -1,0 +1,171 @@
+"""The reuse and eviction policy, and the books. Nothing here calls OpenCL."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from .blocks import Block, Shelf
+from .repeats import Repeats
+from .sizes import size_class
+from .stats import Stats
+
+# A miss evicts until the pool holds no more than this many times the peak of requested bytes.
+BUDGET = 1.55
+# A request may take a block this many times its size...
+SLACK = 6
+# ...while live blocks waste at most this share of the peak. Size classes waste up to a quarter
+# more, and the two together stay within the budget.
+WASTE = 0.3
+# Blocks up to this size are too small for their waste to matter.
+TINY = 256
+# A block may waste one part in this many of the room that is left under the limit.
+ROOM_PER_WASTE = 16
+# How far a loop may run ahead on fresh blocks before it takes busy ones.
+RUN_AHEAD = 6
+MAX_BUSY_BLOCKS = 256
+
+
+class Cache:
+    """Decides which block serves a request and which to give back. The caller locks.
+
+    A block is owned, or on exactly one shelf. Only blocks on `idle` are known to be out of
+    use; the other shelves belong to the caller, who moves blocks here when their commands end.
+    """
+
+    def __init__(self, limit: int, largest: int) -> None:
+        self.limit = limit
+        self.largest = min(largest, limit)
+        self.blocks: dict[Block, None] = {}
+        self.idle = Shelf()
+        self.requested = 0
+        self.live = 0
+        self.reserved = 0
+        self.peak_requested = 0
+        self.peak_reserved = 0
+        self.allocations = 0
+        self.driver_allocations = 0
+        self.driver_releases = 0
+        self._repeats = Repeats()
+
+    @property
+    def pending(self) -> int:
+        return self.reserved - self.live - self.idle.nbytes
+
+    def stats(self) -> Stats:
+        return Stats(
+            requested_bytes=self.requested,
+            live_bytes=self.live,
+            pending_bytes=self.pending,
+            idle_bytes=self.idle.nbytes,
+            reserved_bytes=self.reserved,
+            peak_reserved_bytes=self.peak_reserved,
+            allocations=self.allocations,
+            driver_allocations=self.driver_allocations,
+            driver_releases=self.driver_releases,
+        )
+
+    def largest_fit(self, nbytes: int) -> int:
+        """Return the capacity of the biggest free block that `nbytes` should take."""
+        spare = int(WASTE * self.peak_requested) - (self.live - self.requested)
+        most = max(size_class(nbytes), TINY, min(SLACK * nbytes, nbytes + spare))
+        return min(most, self._closest(nbytes))
+
+    def new_capacity(self, nbytes: int) -> int:
+        """Return the capacity of a new block for `nbytes`."""
+        capacity = min(size_class(nbytes), self.largest)
+        return capacity if capacity <= self._closest(nbytes) else nbytes
+
+    def _closest(self, nbytes: int) -> int:
+        return nbytes + max(0, self.limit - self.live - nbytes) // ROOM_PER_WASTE
+
+    def is_piling_up(self, busy: Shelf, capacity: int) -> bool:
+        """Return whether a request should take a block from `busy` instead of a new one."""
+        # Buffers that were live together may well be pending together: that is no pile-up.
+        let_go = self.peak_requested - self.requested
+        allowance = let_go + let_go // 4 + RUN_AHEAD * capacity
+        return busy.nbytes > allowance or busy.count > MAX_BUSY_BLOCKS
+
+    def note_miss(self, nbytes: int, capacity: int) -> int:
+        """Record a miss, and return the reserved bytes to evict down to before growing."""
+        if self._repeats.note_miss(nbytes, capacity, self.requested, self.allocations):
+            return self.limit - capacity
+        budget = int(BUDGET * max(self.peak_requested, self.requested + nbytes))
+        return min(budget, self.limit) - capacity
+
+    def evict(self, target: int) -> list[Block]:
+        """Drop idle blocks until at most `target` bytes are reserved, and return them."""
+        victims = []
+        while self.reserved > target and self.idle.count:
+            # Weighing age by size spares small blocks, whose eviction buys nothing.
+            victim = max(
+                self.idle.oldest_of_each_size(),
+                key=lambda block: (self.allocations - block.released_at + 1) * block.capacity,
+            )
+            self._repeats.note_eviction(victim.capacity, self.allocations)
+            self.discard(victim)
+            victims.append(victim)
+        return victims
+
+    def add(self, block: Block) -> None:
+        """Enter a block that the driver has just made."""
+        self.blocks[block] = None
+        self.driver_allocations += 1
+        self.reserved += block.capacity
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
+
+    def discard(self, block: Block) -> None:
+        """Strike out a block that has no owner."""
+        if block.shelf is not None:
+            block.shelf.remove(block)
+        del self.blocks[block]
+        self.driver_releases += 1
+        self.reserved -= block.capacity
+
+    def hand_out(self, block: Block, nbytes: int) -> None:
+        if block.shelf is not None:
+            block.shelf.remove(block)
+        block.nbytes = nbytes
+        self.allocations += 1
+        self.live += block.capacity
+        self.requested = requested = self.requested + nbytes
+        if requested > self.peak_requested:
+            self.peak_requested = requested
+
+    def take_back(self, block: Block) -> None:
+        """End a block's ownership. The caller then shelves or discards it."""
+        block.released_at = self.allocations
+        self.live -= block.capacity
+        self.requested -= block.nbytes
+
+    def recount(self) -> None:
+        """Rebuild the totals from the blocks, after an update was cut short."""
+        owned = [block for block in self.blocks if block.owners]
+        self.requested = sum(block.nbytes for block in owned)
+        self.live = sum(block.capacity for block in owned)
+        self.reserved = sum(block.capacity for block in self.blocks)
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
+        self.driver_releases = self.driver_allocations - len(self.blocks)
+
+    def serve_without_device(self, nbytes: int) -> Block | None:
+        """Serve a request as a pool with nothing in flight does. None if it cannot fit.
+
+        Give the block back with `take_back` and then `idle.add`.
+        """
+        if nbytes > self.largest or self.live + nbytes > self.limit:
+            return None
+        block = self.idle.best_fit(nbytes, self.largest_fit(nbytes))
+        if block is None:
+            block = Block(self.new_capacity(nbytes))
+            self.evict(self.note_miss(nbytes, block.capacity))
+            self.add(block)
+        self.hand_out(block, nbytes)
+        return block
+
+    def shrink(self, block: Block) -> None:
+        """Record that an owned block was replaced by one with no spare capacity."""
+        waste = block.capacity - block.nbytes
+        block.capacity = block.nbytes
+        self.live -= waste
+        self.reserved -= waste
+        self.driver_allocations += 1
+        self.driver_releases += 1
