@@ -1,0 +1,239 @@
+"""Picking a device. The ICD loader starts once per process, so most cases need their own."""
+
+import argparse
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from clmem import devices, drivers
+from clmem.cli import info
+from clmem.errors import DeviceError
+
+PICK = """
+from clmem import devices, drivers
+from clmem.errors import DeviceError
+{before}
+try:
+    print(devices.default_queue().device.platform.name)
+except DeviceError as error:
+    print("DeviceError:", error)
+"""
+WITHOUT_EXTRA = "drivers.cpu_extra_library = lambda: None"
+POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
+
+needs_extra = pytest.mark.skipif(not drivers.cpu_extra_library(), reason="needs the cpu extra")
+needs_pocl = pytest.mark.skipif(not POCL_ICD.exists(), reason="needs the system's PoCL")
+
+
+def run(code, environment):
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        env={**environment, "PYTHONPATH": str(Path(devices.__file__).parents[1])},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout.strip()
+
+
+def pick(environment, before=""):
+    return run(PICK.format(before=before), environment)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """The suite's device, with the choice forgotten again."""
+    chosen = devices.default_device()
+    monkeypatch.setattr(devices, "_chosen", {})
+    return chosen
+
+
+@pytest.fixture
+def no_driver(tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("only Linux's loaders can be told to see no driver")
+    unset = ("OCL_ICD_FILENAMES", "PYOPENCL_CTX")
+    kept = {name: value for name, value in os.environ.items() if name not in unset}
+    environment = {**kept, "OCL_ICD_VENDORS": str(tmp_path)}
+    if run("from clmem.devices import _listed; print(len(_listed()))", environment) != "0":
+        pytest.skip("a driver is preloaded, or bundled with pyopencl")
+    return environment
+
+
+@pytest.fixture
+def pocl(no_driver, tmp_path):
+    (tmp_path / "pocl.icd").write_text(POCL_ICD.read_text())
+    return no_driver
+
+
+@pytest.fixture
+def broken_pocl(pocl):
+    return {**pocl, "POCL_EXTRA_BUILD_FLAGS": "-Dprobe=+"}
+
+
+@pytest.mark.oclgrind
+def test_each_queue_is_new_in_order_and_owns_its_context():
+    first, second = devices.default_queue(), devices.default_queue()
+    gc.collect()
+    assert first.device == second.device
+    assert first.context != second.context
+    assert not first.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    buffer = cl.Buffer(first.context, cl.mem_flags.READ_WRITE, 16)
+    result = np.zeros(4, np.int32)
+    cl.enqueue_copy(first, buffer, np.arange(4, dtype=np.int32))
+    cl.enqueue_copy(first, result, buffer)
+    assert result.tolist() == [0, 1, 2, 3]
+
+
+def test_the_device_is_tried_once(device, monkeypatch):
+    tried = []
+    monkeypatch.setattr(devices, "_problem", tried.append)
+    devices.default_queue()
+    devices.default_queue()
+    assert len(tried) == 1
+
+
+def test_picking_is_silent(device):
+    assert pick(os.environ, "import warnings; warnings.simplefilter('error')") == (
+        device.platform.name
+    )
+
+
+def test_the_best_working_device_wins(device, monkeypatch):
+    class Listed(SimpleNamespace):
+        __hash__ = object.__hash__
+
+    kinds = cl.device_type
+    listed = [
+        Listed(name="emulator", type=kinds.ACCELERATOR),
+        Listed(name="processor", type=kinds.CPU),
+        Listed(name="built in", type=kinds.GPU, host_unified_memory=True),
+        Listed(name="card", type=kinds.GPU, host_unified_memory=False),
+    ]
+    broken = {}
+    monkeypatch.delenv("PYOPENCL_CTX", raising=False)
+    monkeypatch.setattr(devices, "_listed", lambda: dict.fromkeys(listed, "0:0"))
+    monkeypatch.setattr(devices, "_problem", broken.get)
+    for expected in reversed(listed):
+        assert devices.default_device() is expected
+        broken[expected] = "no compiler"
+        devices._chosen.clear()
+    with pytest.raises(DeviceError, match="card: no compiler; built in: no compiler"):
+        devices.default_device()
+
+
+def test_a_surveyed_selector_picks_its_device(device, monkeypatch):
+    (report,) = [report for report in devices.survey() if report.device == device]
+    assert report.problem is None
+    monkeypatch.setenv("PYOPENCL_CTX", report.selector)
+    assert devices.default_queue().device == device
+
+
+@pytest.mark.parametrize("selector", ["no such platform", "99999", "0:99999", "0:0:0"])
+def test_a_selector_that_matches_nothing_lists_the_choices(device, monkeypatch, selector):
+    monkeypatch.setenv("PYOPENCL_CTX", selector)
+    with pytest.raises(DeviceError, match=f"PYOPENCL_CTX='{selector}' matches no device") as caught:
+        devices.default_queue()
+    assert device.name.strip() in str(caught.value)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_is_refused(device):
+    fork = """
+import os, sys, warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+devices.default_queue()
+if os.fork():
+    os.wait()
+    sys.exit()
+import atexit
+atexit.register(lambda: (sys.stdout.flush(), os._exit(0)))
+"""
+    assert "forked" in pick(os.environ, fork)
+
+
+def test_no_driver_names_what_to_install(no_driver):
+    message = pick(no_driver, WITHOUT_EXTRA)
+    assert message.startswith("DeviceError: No OpenCL device was found")
+    assert "pocl" in message
+
+
+@pytest.mark.parametrize(
+    ("release", "command"),
+    [
+        ({"ID": "ubuntu", "ID_LIKE": "debian"}, "apt install pocl-opencl-icd"),
+        ({"ID": "fedora"}, "dnf install pocl"),
+        ({"ID": "other"}, "conda install -c conda-forge pocl"),
+    ],
+)
+def test_advice_where_no_wheel_serves(monkeypatch, release, command):
+    monkeypatch.setattr(drivers, "cpu_extra_library", lambda: None)
+    monkeypatch.setattr("platform.system", lambda: "Linux")
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr("platform.freedesktop_os_release", lambda: release)
+    assert command in drivers.advice()
+    assert "intel" not in drivers.advice()
+
+
+@needs_pocl
+def test_a_device_that_compiles_nothing_is_refused(broken_pocl):
+    assert "No OpenCL device can run a kernel" in pick(broken_pocl, WITHOUT_EXTRA)
+    assert "PYOPENCL_CTX='0'" in pick({**broken_pocl, "PYOPENCL_CTX": "0"}, WITHOUT_EXTRA)
+
+
+@needs_extra
+def test_the_extra_serves_plain_pyopencl_and_children_too(no_driver):
+    child = "import pyopencl as cl; print([platform.name for platform in cl.get_platforms()])"
+    code = f"""
+import subprocess, sys
+from clmem.devices import default_queue
+default_queue()
+exec({child!r})
+sys.stdout.flush()
+subprocess.run([sys.executable, "-c", {PICK.format(before="") + child!r}], check=True)
+"""
+    name = "Intel(R) OpenCL"
+    assert run(code, no_driver).splitlines() == [str([name]), name, str([name])]
+
+
+@needs_extra
+@needs_pocl
+def test_the_extra_stays_out_where_a_system_driver_works(pocl):
+    code = "from clmem.devices import survey; print(*{r.device.platform.name for r in survey()})"
+    assert run(code, pocl) == "Portable Computing Language"
+
+
+@needs_extra
+@needs_pocl
+def test_the_extra_replaces_a_driver_that_compiles_nothing(broken_pocl):
+    assert pick(broken_pocl) == "Intel(R) OpenCL"
+
+
+@needs_extra
+def test_an_extra_that_comes_too_late_says_what_to_set(no_driver):
+    message = pick(no_driver, "devices._listed()")
+    assert f"={drivers.cpu_extra_library()}" in message
+
+
+def test_info_marks_the_default(device, capsys):
+    assert info.main(argparse.Namespace()) == 0
+    output = capsys.readouterr().out
+    (marked,) = [line for line in output.splitlines() if "Pool() picks this" in line]
+    assert device.name.strip() in marked
+    assert "compiles: yes" in output
+
+
+def test_info_lists_devices_even_if_none_works(device, monkeypatch, capsys):
+    monkeypatch.setattr(devices, "_problem", lambda device: "unknown target CPU")
+    with pytest.raises(DeviceError):
+        info.main(argparse.Namespace())
+    assert "compiles: no (unknown target CPU)" in capsys.readouterr().out
