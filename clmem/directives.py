@@ -1,4 +1,4 @@
-"""Finds the preprocessor directives in OpenCL C, without evaluating them."""
+"""Scans OpenCL C just enough to tell directives and code from comments and literals."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _COMMENT_OR_LITERAL = re.compile(rf"{_COMMENT}|({_LITERAL})", re.DOTALL)
+_ODD_SPACE = re.compile(r"[\xa0\u2000-\u200b\u202f\u3000]")
 _NAME_AND_REST = re.compile(r"\s*(\w*)(.*)", re.DOTALL)
 _NOT_DEFINED = re.compile(r"ifndef (\w+)|if !\s*defined\s*\(?\s*(\w+)\s*\)?")
 
@@ -63,6 +64,14 @@ def include_guard(text: str, directives: list[Directive]) -> str | None:
         if depth == 0 or (depth == 1 and directive.name in BRANCHES):
             return None
     return macro
+
+
+def plain_spaces(text: str) -> str:
+    """Replaces the no-break spaces of code copied from a web page, except in literals."""
+    if not _ODD_SPACE.search(text):
+        return text
+    pattern = rf"({_COMMENT}|{_LITERAL})|{_ODD_SPACE.pattern}"
+    return re.sub(pattern, lambda match: match[1] or " ", text, flags=re.DOTALL)
 
 
 def _bare(text: str) -> str:

@@ -15,6 +15,9 @@ from .textfile import read_text, tidy
 _INCLUDE_OPTION = re.compile(r"""(?<!\S)-I\s*(?:"([^"]*)"|'([^']*)'|(.+?)(?=\s+-\w|\s*$))""")
 _CODE = re.compile(r"[;{\n]|^\s*(?:#|//|/\*)")
 _FILE_NAME = re.compile(r"\.\w{1,6}$|^[\w.~:/\\-]*[/\\][\w.-]*$")
+_LINE_MARK = re.compile(r'#line (\d+) "(.*)"')
+# What NVIDIA's compiler and Oclgrind call the text that they were given.
+_RAW_PLACE = re.compile(r"^(?:<kernel>|input\.cl):(\d+)", re.MULTILINE)
 
 
 def load_source(source: str | os.PathLike[str], options: Sequence[str] = ()) -> str:
@@ -52,6 +55,24 @@ def compiler_options(options: Sequence[str]) -> list[str]:
     kept = _INCLUDE_OPTION.sub(keep, _joined(options)).strip()
     # pyopencl joins the list with spaces, so one item does as well as many.
     return [kept] if kept else []
+
+
+def locate_messages(log: str, text: str) -> str:
+    """A build log with real files and lines, also from compilers that ignore ``#line``.
+
+    ``text`` is what ``load_source`` returned.
+    """
+    lines = text.split("\n")
+
+    def locate(place: re.Match[str]) -> str:
+        above = lines[: max(int(place[1]) - 1, 0)]
+        for distance, line in enumerate(reversed(above)):
+            if mark := _LINE_MARK.fullmatch(line):
+                name = re.sub(r"\\(.)", r"\1", mark[2])
+                return f"{name}:{int(mark[1]) + distance}"
+        return place[0]
+
+    return _RAW_PLACE.sub(locate, log)
 
 
 def _joined(options: Sequence[str]) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
-import stat
 from pathlib import Path
 
+from .directives import plain_spaces
 from .errors import ArgumentError
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -23,15 +24,17 @@ _LINE_END = re.compile(r"\r\r\n|\r\n?")
 
 def read_text(path: Path) -> str:
     """The file's text, tidied. Raises ArgumentError if it is missing or not text."""
+    if os.path.isdir(path):
+        raise ArgumentError(f"'{path}' is a folder. Name the kernel file inside it.")
     try:
-        if stat.S_ISDIR(path.stat().st_mode):
-            raise ArgumentError(f"'{path}' is a folder. Name the kernel file inside it.")
         data = path.read_bytes()
     except FileNotFoundError:
         where = "" if path.is_absolute() else f" in {Path.cwd()}"
         raise ArgumentError(f"There is no file '{path}'{where}. Check the path.") from None
     except OSError as error:
         raise ArgumentError(f"Can't read '{path}': {error.strerror}.") from None
+    except ValueError:
+        raise ArgumentError(f"{str(path)!r} is not a valid path.") from None
     text = tidy(_decode(data))
     if _CONTROL.search(text):
         raise ArgumentError(
@@ -41,9 +44,10 @@ def read_text(path: Path) -> str:
 
 
 def tidy(text: str) -> str:
-    """Drops byte order marks and end-of-file padding, and ends lines with LF."""
+    """Drops byte order marks and end-of-file padding, and makes line ends and spaces plain."""
     # Files that were joined together have marks in the middle too.
-    return _LINE_END.sub("\n", text.replace("\ufeff", "")).rstrip("\0\x1a")
+    text = text.replace("\ufeff", "").rstrip("\0\x1a")
+    return plain_spaces(_LINE_END.sub("\n", text))
 
 
 def _decode(data: bytes) -> str:

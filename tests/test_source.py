@@ -12,7 +12,7 @@ import pytest
 from clmem.devices import default_queue
 from clmem.errors import ArgumentError
 from clmem.shipped import kernel_path
-from clmem.source import compiler_options, load_source
+from clmem.source import compiler_options, load_source, locate_messages
 
 KERNEL = "kernel void answer(global int *out) { *out = VALUE; }\n"
 VALUE = "// Größe, in µm\n#define VALUE \\\n    42\n"
@@ -85,6 +85,10 @@ def test_nested_headers_are_found_beside_their_includer(save, answer):
     save("inner.h", "#error the wrong one")
     save("lib/outer.h", '  #  include "inner.h" /* two\nlines */ // more', "bom")
     assert answer(save("main.cl", f'#include "lib\\outer.h"\n{KERNEL}')) == 42
+
+
+def test_no_break_spaces_are_spaces_outside_literals(answer):
+    assert answer('#define\xa0VALUE sizeof("\xa0")\n' + KERNEL.replace(" ", "\xa0")) == 3
 
 
 def test_a_string_may_have_a_bom_and_carriage_returns(answer):
@@ -169,14 +173,16 @@ def test_an_edited_header_changes_the_text(save):
     assert load_source(main) != before
 
 
+@pytest.mark.oclgrind
 def test_messages_name_the_real_file_and_line(save, answer):
     save("long.h", "\n" * 50)
     save("wrong.h", "#pragma once\n\nconstant int a = first_mistake;\n")
     main = '#include "wrong.h"\n#if 0\n#include "long.h"\n#endif\nconstant int b = second_mistake;'
     with pytest.raises(cl.RuntimeError) as caught:
         answer(save("main.cl", main))
-    assert re.search(r"wrong\.h\W3\b.*first_mistake", str(caught.value))
-    assert re.search(r"main\.cl\W5\b.*second_mistake", str(caught.value))
+    log = locate_messages(str(caught.value), load_source(save("main.cl", main)))
+    assert re.search(r"wrong\.h\W3\b.*first_mistake", log)
+    assert re.search(r"main\.cl\W5\b.*second_mistake", log)
 
 
 @pytest.mark.parametrize(
@@ -200,6 +206,7 @@ def test_a_file_that_is_not_source_is_refused(tmp_path, content, message):
     ("source", "message"),
     [
         (Path("missing.cl"), "no file 'missing.cl' in "),
+        (Path("a\0b"), "not a valid path"),
         (Path(), "is a folder"),
         ("my kernels/scale.cl", r"Pass pathlib.Path\('my kernels/scale.cl'\)"),
         ("kernels/scale", "looks like a file name"),
