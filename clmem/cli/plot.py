@@ -1,0 +1,52 @@
+"""Plot live and reserved memory over the course of an allocation trace."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ..errors import ArgumentError, Error
+from ..traces.errors import TraceFileError
+from ..traces.history import follow
+from ..traces.reader import read_trace
+from .replay import warn
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("trace", help="a CSV file from pool.record() or clmem run --record")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="PATH",
+        default="memory.png",
+        help="the picture to write, such as a .png, .svg or .pdf (default: %(default)s)",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    try:
+        from ..traces import chart
+    except ImportError as error:
+        raise Error(
+            f"Plotting needs Matplotlib ({error}). "
+            "Install clmem's 'plot' extra, or run: pip install matplotlib"
+        ) from None
+
+    # A long trace takes a while to read, so what can be refused is refused first.
+    output = Path(args.output)
+    if output.suffix[1:].lower() not in chart.formats():
+        endings = ", ".join(f".{name}" for name in chart.formats())
+        raise ArgumentError(f"Cannot save a picture as {args.output!r}. End the name in {endings}.")
+    if not output.parent.is_dir():
+        raise ArgumentError(f"Cannot write {args.output!r}: there is no folder '{output.parent}'.")
+
+    history = follow(read_trace(args.trace, warn))
+    if not history.live.peak:
+        raise Error(f"{args.trace} allocates no memory, so there is nothing to plot.")
+    figure = chart.draw(history, Path(args.trace).name)
+    try:
+        figure.savefig(output)
+    except OSError as error:
+        raise TraceFileError.because(f"Cannot write {args.output!r}", error) from None
+    print(f"Wrote {args.output}")
+    return 0
