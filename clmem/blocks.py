@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
@@ -15,8 +16,8 @@ class Block:
     """One whole driver allocation. The pool's lock guards every field."""
 
     __slots__ = (
-        "capacity", "failure", "home", "kind", "lent", "memory", "nbytes", "notes", "origin",
-        "owners", "quick_bytes", "reader", "readers", "released_at", "shelf", "start",
+        "capacity", "failure", "home", "kind", "lease", "lent", "loans", "memory", "nbytes",
+        "notes", "origin", "quick_bytes", "reader", "readers", "released_at", "shelf", "start",
         "tainted", "writer",
     )  # fmt: skip
 
@@ -28,24 +29,27 @@ class Block:
         # Where the contents begin: past the front guard in check mode, else 0.
         self.start = 0
 
-        # Ownership. A borrowed buffer has two owners: its handle and the array.
-        self.owners = 0
+        # The owner, and the arrays that have borrowed the block from it.
+        self.lease: Lease | None = None
+        self.loans: tuple[Lease, ...] = ()
         self.nbytes = 0
+        # Code outside clmem has had the memory since the block was handed out.
         self.lent = False
-        self.shelf: Shelf | None = None
-        self.released_at = 0
-        # The shelf to wait on if it comes back busy on queues other than one in-order queue.
-        self.origin: Shelf | None = None
-        # A request of just this size may take the block straight from the inbox. Never if -1.
-        # It is negated and less 1 for a lent block, so that one comparison also tells the kind.
-        self.quick_bytes = -1
-        # What check mode knows about the current owner.
+        # A request of just this size may take the block straight from the inbox; none if 0.
+        # It is negative for a lent buffer, so that one comparison also matches the kind.
+        self.quick_bytes = 0
+        # What check mode knows about the owner.
         self.notes: Any = None
+
+        self.shelf: Shelf | None = None
+        # The shelf to wait on if the block comes back busy away from the queue it was meant for.
+        self.origin: Shelf | None = None
+        self.released_at = 0
 
         # Uses. They outlive owners: that is what orders a new owner after the old one.
         self.writer: Command | None = None
         self.reader: Command | None = None
-        # Unfinished readers that `reader`, the newest, does not stand for.
+        # Other readers, which `reader`, the newest, does not stand for.
         self.readers: dict[Command | Timeline, Command] = {}
         # An in-order queue on which a new command follows every use with no wait list.
         self.home: Timeline | None = None
@@ -53,6 +57,28 @@ class Block:
         self.tainted = False
         # Why the contents are worthless, if they are.
         self.failure: str | None = None
+
+    @property
+    def is_owned(self) -> bool:
+        return self.lease is not None or bool(self.loans)
+
+
+class Lease(weakref.ref[Any]):
+    """An owner's claim on a block, and a weak reference to that owner.
+
+    Its callback is the inbox's own ``append``. So a dropped owner returns its block with no
+    lock, no driver call and no Python code, in which a Ctrl-C would be swallowed. A lease may
+    reach the inbox more than once; it ends once, under the lock, when `block` becomes NO_BLOCK.
+    """
+
+    __slots__ = ("block",)
+    block: Block
+
+
+# What dead handles hold. It has no home, so that no fast path accepts it.
+NO_BLOCK = Block(0)
+NO_LEASE = Lease(Block)
+NO_LEASE.block = NO_BLOCK
 
 
 class Shelf:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from .blocks import Block, Shelf
 from .repeats import Repeats
 from .sizes import size_class
@@ -37,6 +35,7 @@ class Cache:
         self.largest = min(largest, limit)
         self.blocks: dict[Block, None] = {}
         self.idle = Shelf()
+        self.owned_blocks = 0
         self.requested = 0
         self.live = 0
         self.reserved = 0
@@ -126,6 +125,7 @@ class Cache:
             block.shelf.remove(block)
         block.nbytes = nbytes
         self.allocations += 1
+        self.owned_blocks += 1
         self.live += block.capacity
         self.requested = requested = self.requested + nbytes
         if requested > self.peak_requested:
@@ -134,12 +134,20 @@ class Cache:
     def take_back(self, block: Block) -> None:
         """End a block's ownership. The caller then shelves or discards it."""
         block.released_at = self.allocations
+        self.owned_blocks -= 1
         self.live -= block.capacity
         self.requested -= block.nbytes
 
+    def resize(self, block: Block, nbytes: int) -> None:
+        """Change what an owned block's owner has asked for."""
+        self.requested += nbytes - block.nbytes
+        block.nbytes, block.quick_bytes = nbytes, 0
+        self.peak_requested = max(self.peak_requested, self.requested)
+
     def recount(self) -> None:
         """Rebuild the totals from the blocks, after an update was cut short."""
-        owned = [block for block in self.blocks if block.owners]
+        owned = [block for block in self.blocks if block.is_owned]
+        self.owned_blocks = len(owned)
         self.requested = sum(block.nbytes for block in owned)
         self.live = sum(block.capacity for block in owned)
         self.reserved = sum(block.capacity for block in self.blocks)

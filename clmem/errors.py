@@ -63,10 +63,7 @@ class OutOfMemoryError(Error, MemoryError, cl.MemoryError):
     # pyopencl's handlers read these three, and its own versions expect a driver record.
     code: Any = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
     routine: Any = "clmem"
-
-    @property
-    def what(self) -> Any:
-        return str(self)
+    what: Any = property(str)
 
     def __str__(self) -> str:
         return str(self.args[0])

@@ -1,0 +1,62 @@
+"""The demo's second half: a buffer is released and reused while another queue still needs it."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from ..pool import Pool
+
+_COUNT = 1 << 18
+_COMPLETE = cl.command_execution_status.COMPLETE
+
+Values = NDArray[np.int32]
+
+
+def _with_memory_pool(pool: Pool, other: cl.CommandQueue, values: Values) -> Values:
+    queue, gate = pool.queue, cl.UserEvent(pool.context)
+    memory_pool = MemoryPool(ImmediateAllocator(queue))
+    source, target = memory_pool.allocate(values.nbytes), memory_pool.allocate(values.nbytes)
+    cl.enqueue_copy(queue, source, values)  # type: ignore[call-overload]
+    try:
+        cl.enqueue_copy(other, target, source, wait_for=[gate])  # type: ignore[call-overload]
+        source.release()
+        newcomer = memory_pool.allocate(values.nbytes)
+        cl.enqueue_copy(queue, newcomer, np.full_like(values, -1))  # type: ignore[call-overload]
+    finally:
+        gate.set_status(_COMPLETE)
+    result = np.empty_like(values)
+    cl.enqueue_copy(other, result, target)  # type: ignore[call-overload]
+    return result
+
+
+def _with_clmem(pool: Pool, other: cl.CommandQueue, values: Values) -> Values:
+    gate = cl.UserEvent(pool.context)
+    source, target = pool.upload(values), pool.empty(values.shape, values.dtype, queue=other)
+    try:
+        target.copy_from(source, wait_for=[gate])
+        source.release()
+        with pool.upload(np.full_like(values, -1)) as newcomer:
+            newcomer.read()
+    finally:
+        gate.set_status(_COMPLETE)
+    return target.read()
+
+
+def show_hazard(pool: Pool) -> bool:
+    """Print what each pool made of the case, and return whether clmem got it right."""
+    if pool._core.traits.is_simulator:
+        print("\nThe two-queue case is left out: Oclgrind hangs on a command that is held back.")
+        return True
+    print("\nA copy is held back on a second queue. Its source is released, and that size")
+    print("is allocated and overwritten on the first queue. Then the copy runs:\n")
+    other = cl.CommandQueue(pool.context, pool.queue.device)
+    values = np.arange(_COUNT, dtype=np.int32)
+    wrong = 0
+    for name, case in (("pyopencl, MemoryPool", _with_memory_pool), ("clmem", _with_clmem)):
+        wrong = int(np.count_nonzero(case(pool, other, values) != values))
+        outcome = f"CORRUPTED, {wrong:,} of {_COUNT:,} values wrong" if wrong else "correct"
+        print(f"  {name:24}{outcome}")
+    return not wrong

@@ -1,0 +1,286 @@
+"""A pool's state and its lock.
+
+Lock rules:
+
+- One lock per pool guards all of its blocks, shelves, timelines, pinned chunks and kernels.
+  No thread holds two pools' locks.
+- Releasing takes no lock: it appends to `inbox`, which the lock's next holder drains.
+- Waits and user hooks happen outside the lock. So does the destruction of memory and of
+  objects kept for a command: they go to `trash`, which is emptied on the way out.
+- Ctrl-C can cut any update short, so whoever holds the lock passes such errors to `recover`.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyopencl as cl
+
+from . import driver, housekeeper, process
+from .allocator import Allocator
+from .blocks import NO_BLOCK, Lease
+from .cache import Cache
+from .copier import Copier
+from .errors import ClosedError, Error
+from .heap import Heap
+from .pressure import Hooks, climb
+from .queues import Queues
+from .returns import Returns
+from .shortages import LateShortage
+from .stats import Stats
+from .timeline import Command, Timeline
+from .tracker import Tracker, failure_error
+from .trimmer import Trimmer
+from .waiting import poll
+
+if TYPE_CHECKING:
+    from .check import Checker
+    from .recording import Recorder
+
+T = TypeVar("T")
+
+# How often a long wait asks whether an event before its command has failed.
+_FAILURE_CHECK_SECONDS = 0.1
+
+
+class Core:
+    """All of a pool but its face. It outlives the face until the last command has ended."""
+
+    def __init__(
+        self, queue: cl.CommandQueue, limit: int, host_limit: int, timeout: float, hooks: Hooks
+    ) -> None:
+        self.context = queue.context
+        self.device = queue.device
+        self.device_name = self.device.name.strip()
+        self.traits = driver.traits_of(self.device)
+        self.timeout = timeout
+        self.hooks = weakref.ref(hooks)
+
+        self.lock = threading.RLock()
+        self.holds_lock: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
+        self.inbox: list[Lease] = []
+        self.trash: list[object] = []
+        self.is_closed = False
+        # Set by fork and by exit. Called before the lock is taken, and raises to refuse entry.
+        self.gatekeeper: Callable[[], None] | None = None
+        # Whether the housekeeper knows that there is something to look after.
+        self.is_watched = False
+        # Whether nothing needs to see each allocation, so that they may take the short way.
+        self.is_plain = True
+        self.checker: Checker | None = None
+        self.recorders: tuple[Recorder, ...] = ()
+        # By dimensions: the usable image formats, with their numbers of channels.
+        self.image_formats: dict[int, dict[cl.ImageFormat, int]] = {}
+        self._own_queue: cl.CommandQueue | None = None
+
+        self.cache = Cache(limit, self.device.max_mem_alloc_size)
+        self.returns = Returns(self)
+        self.tracker = Tracker(self.cache, self.trash, self.returns.reshelve, self.watch)
+        self.trimmer = Trimmer(self)
+        self.allocator = Allocator(self)
+        self.heap = Heap(self, host_limit)
+        self.copier = Copier()
+        self.queues = Queues(self, queue)
+
+    def enter(self) -> threading.RLock:
+        """Return the lock, for a ``with`` statement."""
+        if self.gatekeeper is not None:
+            self.gatekeeper()
+        if self.holds_lock():
+            raise Error(
+                "A finalizer or signal handler called into a pool while this thread was inside "
+                "it. Only release(), close(), trim() and stats() are legal there."
+            )
+        return self.lock
+
+    def locked(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Return ``work(*arguments)``, run under the lock."""
+        with self.enter():
+            try:
+                result = work(*arguments)
+            except Error:
+                raise
+            except BaseException as error:
+                self.recover(error)
+                raise
+        if self.trash:
+            self.empty_trash()
+        return result
+
+    def recover(self, error: BaseException) -> None:
+        """Mend what `error` cut short, and raise a driver's error as clmem's. Needs the lock."""
+        self.returns.repair()
+        self.heap.repair()
+        if isinstance(error, cl.Error):
+            raise driver.translate(error) from error
+
+    def empty_trash(self) -> None:
+        try:
+            while True:
+                self.trash.pop()
+        except IndexError:
+            pass
+
+    def perform(self, nbytes: int, work: Callable[..., T], *arguments: Any) -> T:
+        """Like `locked`, for work that enqueues a command on `nbytes` of memory."""
+        try:
+            return self.locked(work, *arguments)
+        except driver.DriverShortageError:
+            pass
+        shortage = LateShortage(self, lambda: self.locked(work, *arguments), nbytes)
+        return climb(shortage, self.hooks(), self.timeout)
+
+    def check_open(self) -> None:
+        if self.gatekeeper is not None:
+            self.gatekeeper()
+        if self.is_closed:
+            raise ClosedError("This pool is closed. Make a new one.")
+
+    def update_plainness(self) -> None:
+        self.is_plain = not (self.checker or self.recorders) and self.returns.is_holding
+
+    def watch(self) -> None:
+        if not self.is_watched:
+            housekeeper.wake()
+            self.is_watched = True
+
+    def after_launch(self, timeline: Timeline) -> None:
+        self.watch()
+        if len(timeline.commands) > timeline.retire_above:
+            self.locked(self.tracker.retire, timeline)
+
+    def own_queue(self) -> cl.CommandQueue:
+        """Needs the lock."""
+        if self._own_queue is None:
+            self._own_queue = driver.OwnQueue(self.context, self.device)
+        return self._own_queue
+
+    def catch_up(self) -> None:
+        """Bring the books up to date with releases and with the device. Needs the lock."""
+        self.returns.drain()
+        self.returns.fence()
+        self.tracker.retire_all()
+
+    def refresh(self) -> None:
+        self.locked(self.catch_up)
+
+    def stats(self) -> Stats:
+        if self.holds_lock():  # A finalizer asks, and gets the books as they stand.
+            return self.cache.stats()
+
+        def current() -> Stats:
+            self.catch_up()
+            return self.cache.stats()
+
+        return self.locked(current)
+
+    def flush(self, command: Command) -> None:
+        try:
+            # A retired command's queue may be forgotten already.
+            if command.event is not None and (queue := getattr(command.timeline, "queue", None)):
+                queue.flush()
+        except cl.Error as error:
+            raise driver.translate(error) from error
+
+    def wait(self, command: Command) -> None:
+        """Wait until `command` has ended. Raise DeviceError if its result is lost."""
+        self.flush(command)
+        event, status = command.event, driver.STATUS
+        try:
+            while event is not None:
+                ended = poll(lambda: event.get_info(status) <= 0, _FAILURE_CHECK_SECONDS)
+                if ended and self.locked(self._retire, command):
+                    break
+                if failed := command.failed_status():
+                    raise failure_error(driver.describe_status(failed))
+        except cl.Error as error:
+            raise driver.translate(error) from error
+        if command.failure:
+            raise failure_error(command.failure)
+
+    def _retire(self, command: Command) -> bool:
+        if command.timeline.in_order:
+            self.tracker.retire(command.timeline)
+        return command.event is None or self.tracker.retire_through(command)
+
+    def wait_for_all(self) -> None:
+        """Wait for the commands enqueued so far, whether they succeed or fail."""
+
+        def unfinished() -> list[Command]:
+            self.catch_up()
+            self.tracker.flush()
+            timelines = self.tracker.timelines.values()
+            return [command for timeline in timelines for command in timeline.unfinished()]
+
+        for command in self.locked(unfinished):
+            poll(lambda: self.locked(self._retire, command))  # noqa: B023
+        self.locked(self.tracker.retire_all)
+
+    def finish(self) -> None:
+        self.check_open()
+        self.wait_for_all()
+        with self.enter():
+            failure, self.tracker.unreported_failure = self.tracker.unreported_failure, None
+        if failure:
+            raise failure_error(failure)
+        if self.checker:
+            self.checker.review()
+
+    def count_blocks(self) -> tuple[int, int]:
+        """Return how many blocks have an owner, and how many are kept for reuse."""
+
+        def count() -> tuple[int, int]:
+            self.catch_up()
+            owned = self.cache.owned_blocks
+            return owned, len(self.cache.blocks) - owned - self.returns.doomed.count
+
+        return self.locked(count)
+
+    def stop_holding(self) -> None:
+        self.returns.is_holding = self.is_plain = False
+        self.watch()
+
+    def do_or_defer(self, task: Callable[..., object], *arguments: Any) -> None:
+        """Run `task` now, or leave it to the housekeeper if a finalizer interrupted the pool."""
+        if self.holds_lock():
+            housekeeper.messages.put(lambda: task(*arguments))
+        else:
+            task(*arguments)
+
+    def close(self, *, wait: bool) -> None:
+        if self.is_closed or process.is_forked():
+            return
+        if not wait or self.holds_lock() or housekeeper.is_this_thread():
+            self.do_or_defer(self.locked, self.shut)
+            return
+        # Ctrl-C during the first wait leaves the pool open. The second is for other threads' work.
+        self.wait_for_all()
+        self.locked(self.shut)
+        self.wait_for_all()
+        self.copier.close(wait=True)
+        housekeeper.dismiss(self)
+        if self.checker:
+            self.checker.review()
+
+    def shut(self) -> None:
+        """Kill the handles, and free each block now or when its commands end. Needs the lock."""
+        self.is_closed = True
+        self.stop_holding()
+        returns = self.returns
+        returns.drain()
+        for block in list(self.cache.blocks):
+            if not block.is_owned:
+                returns.reshelve(block)
+                continue
+            # A lent buffer holds the memory by itself, so the pool can simply let go of it.
+            block.lent = False
+            for lease in (block.lease, *block.loans):
+                if lease is not None and lease.block is not NO_BLOCK:
+                    returns.end(lease)
+        returns.mapped.clear()
+        self.heap.close()
+        self.copier.close(wait=False)
+        self.catch_up()

@@ -1,0 +1,108 @@
+"""What differs between drivers, and the pyopencl entry points that the hot paths use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+from pyopencl import _cl
+
+from .errors import DeviceError
+
+# `enqueue_copy` works out which of these to call from its arguments, at a cost of about 1 µs.
+# With `Kernel._set_arg_buf` they are all that clmem uses of pyopencl's private names.
+write_buffer: Any = _cl._enqueue_write_buffer
+read_buffer: Any = _cl._enqueue_read_buffer
+
+STATUS: Any = cl.event_info.COMMAND_EXECUTION_STATUS
+RUNNING = int(cl.command_execution_status.RUNNING)
+QUEUED = int(cl.command_execution_status.QUEUED)
+
+_OUT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+)
+# NVIDIA mishandles fills of 2 GiB or more.
+LARGEST_FILL = 1 << 30
+
+
+class DriverShortageError(DeviceError):
+    """The driver said that it is out of memory, which the recovery ladder may mend."""
+
+
+class OwnQueue(cl.CommandQueue):
+    """A queue that clmem keeps to itself, so that no user's command can hold it up."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The facts about a device and its driver that change what clmem does."""
+
+    alignment: int
+    has_own_memory: bool
+    # NVIDIA: releasing any buffer waits for the running kernel, and pyopencl holds the GIL.
+    release_waits: bool
+    # NVIDIA crashes if overlapping sub-buffers are held together. PoCL 7 crashes unless a
+    # sub-buffer is held until its command ends.
+    hold_sub_buffers: bool
+    # Intel aborts at exit over a callback on an event that is still held back.
+    arm_only_running: bool
+    # Oclgrind is not thread-safe, runs commands inside flush, and reports no map count.
+    is_simulator: bool
+
+
+def traits_of(device: cl.Device) -> Traits:
+    platform = device.platform.name
+    try:
+        shares_memory = bool(device.host_unified_memory)
+    except cl.Error:  # The query is deprecated, and a driver may refuse it.
+        shares_memory = device.type == cl.device_type.CPU
+    return Traits(
+        alignment=device.mem_base_addr_align // 8,
+        has_own_memory=not shares_memory,
+        release_waits="NVIDIA" in platform,
+        hold_sub_buffers="NVIDIA" not in platform,
+        arm_only_running="Intel" in platform,
+        is_simulator="Oclgrind" in platform,
+    )
+
+
+def status_of(event: Any) -> int:
+    """Return 0 for a completed event, a negative code for a failed one, else a positive one."""
+    status: int = event.get_info(STATUS)
+    return status
+
+
+def describe_status(status: int) -> str:
+    # Not with a name: a user event may fail with any number, which then means something else.
+    return f"status {status}"
+
+
+def translate(error: cl.Error) -> DeviceError:
+    if getattr(error, "code", None) in _OUT_OF_MEMORY:
+        return DriverShortageError(str(error))
+    return DeviceError(f"The OpenCL driver refused a call: {error}")
+
+
+def marker(queue: cl.CommandQueue, waits: list[cl.Event] | None) -> cl.Event:
+    return cl.enqueue_marker(queue, wait_for=waits)
+
+
+def barrier(queue: cl.CommandQueue, waits: list[cl.Event] | None) -> cl.Event:
+    return cl.enqueue_barrier(queue, wait_for=waits)
+
+
+def sharing(call: Any, events: list[cl.Event]) -> Any:
+    """Wrap `call` so that it leaves a twin of its event in `events`.
+
+    Dropping pyopencl's own event for a transfer waits for it, holding the GIL. The twin doesn't.
+    """
+
+    def share(*arguments: Any) -> Any:
+        event = call(*arguments)
+        events.append(cl.Event.from_int_ptr(event.int_ptr))
+        return event
+
+    return share

@@ -1,0 +1,61 @@
+"""Free address ranges, with best fit, splitting and merging. Nothing here calls OpenCL."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+
+
+class FreeRanges:
+    """Ranges that touch are merged, so chunks must be given addresses that don't."""
+
+    def __init__(self) -> None:
+        self._by_size: list[tuple[int, int]] = []
+        self._size_from: dict[int, int] = {}
+        self._start_before: dict[int, int] = {}
+
+    def take(self, size: int) -> int | None:
+        """Cut `size` bytes from the smallest range that has them, and return their address."""
+        index = bisect_left(self._by_size, (size, 0))
+        if index == len(self._by_size):
+            return None
+        available, start = self._by_size[index]
+        self.remove(start)
+        if available > size:
+            self._insert(start + size, available - size)
+        return start
+
+    def give(self, start: int, size: int) -> None:
+        end = start + size
+        if end in self._size_from:
+            end += self.remove(end)
+        if start in self._start_before:
+            start = self._start_before[start]
+            self.remove(start)
+        self._insert(start, end - start)
+
+    def size_from(self, start: int) -> int:
+        """Return the size of the range that begins at `start`, or 0."""
+        return self._size_from.get(start, 0)
+
+    def remove(self, start: int) -> int:
+        """Remove the range that begins at `start`, and return its size."""
+        size = self._size_from.pop(start)
+        del self._start_before[start + size]
+        del self._by_size[bisect_left(self._by_size, (size, start))]
+        return size
+
+    def _insert(self, start: int, size: int) -> None:
+        insort(self._by_size, (size, start))
+        self._size_from[start] = size
+        self._start_before[start + size] = start
+
+
+def gaps(start: int, size: int, taken: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Return the (start, size) ranges of a chunk that the `taken` ones leave."""
+    result = []
+    end = start + size
+    for address, length in [*sorted(taken), (end, 0)]:
+        if address > start:
+            result.append((start, address - start))
+        start = address + length
+    return result

@@ -1,0 +1,128 @@
+"""Filling memory with one value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from .blocks import Block
+from .driver import LARGEST_FILL, write_buffer
+from .errors import ArgumentError
+from .layout import SCALAR_DTYPES, Layout, dtype_name, element_of
+from .timeline import Timeline
+
+if TYPE_CHECKING:
+    from .handle import Handle, Waits
+
+_PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+
+
+def value_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
+    """Return `value` as one element of `dtype`, unless that would change it beyond rounding."""
+    try:
+        element = element_of(dtype)
+        if dtype.names and element and not _is_record(value):
+            return _vector_bytes(value, dtype, SCALAR_DTYPES[element])
+        return _converted(value, dtype).tobytes()
+    except (TypeError, ValueError, ArithmeticError, Warning) as error:
+        raise ArgumentError(
+            f"fill(): {value!r} is not one value of {dtype_name(dtype)} ({error})."
+        ) from None
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, np.void | np.ndarray) and value.dtype.names is not None
+
+
+def _vector_bytes(value: Any, dtype: np.dtype[Any], base: np.dtype[Any]) -> bytes:
+    count = sum(not name.startswith("padding") for name in dtype.names or ())
+    components = list(value) if np.ndim(value) else [value] * count
+    if len(components) != count:
+        raise ValueError(f"it needs {count} components")
+    packed = b"".join(_converted(component, base).tobytes() for component in components)
+    return packed.ljust(dtype.itemsize, b"\0")
+
+
+def _converted(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "iufc":
+        value = value.item() if value.ndim == 0 else value
+    if value is None or (isinstance(value, str | bytes) and dtype.kind in "biufc"):
+        raise TypeError("it is not a number")
+    with np.errstate(over="raise", invalid="raise"):
+        converted = np.array(value, dtype)
+    if converted.ndim:
+        raise ValueError("use write() for an array")
+    if dtype.kind in "iu" and converted.item() != value:
+        raise ValueError(f"it would become {converted.item()}")
+    return converted
+
+
+def fill(
+    handle: Handle,
+    layout: Layout,
+    timeline: Timeline,
+    pattern: bytes,
+    nbytes: int,
+    gates: Sequence[cl.Event] = (),
+) -> None:
+    """Repeat `pattern` over the handle's first `nbytes` bytes."""
+
+    def enqueue(call: Any, *arguments: Any) -> None:
+        arguments = (handle._position(), *arguments)
+        handle._core.perform(
+            nbytes, handle._enqueue, layout, timeline, True, call, arguments, gates, None
+        )
+
+    if len(pattern) not in _PATTERN_SIZES and len(set(pattern)) == 1:
+        pattern = pattern[:1]
+    if len(pattern) in _PATTERN_SIZES:
+        for start in range(0, nbytes, LARGEST_FILL):
+            enqueue(fill_range, pattern, start, min(LARGEST_FILL, nbytes - start))
+    elif nbytes:
+        # OpenCL has no fill for other sizes, so one element is written and then doubled.
+        enqueue(_write_first, pattern)
+        done = len(pattern)
+        while done < nbytes:
+            enqueue(_double, done, min(done, nbytes - done))
+            done *= 2
+
+
+def fill_range(
+    queue: cl.CommandQueue, waits: Waits, block: Block, at: int, pattern: bytes, start: int, n: int
+) -> cl.Event:
+    offset = block.start + at + start
+    return cl.enqueue_fill_buffer(queue, block.memory, pattern, offset, n, waits)
+
+
+def _write_first(queue: cl.CommandQueue, waits: Waits, block: Block, at: int, item: bytes) -> Any:
+    return write_buffer(queue, block.memory, item, block.start + at, waits, False)
+
+
+def _double(
+    queue: cl.CommandQueue, waits: Waits, block: Block, at: int, done: int, nbytes: int
+) -> cl.Event:
+    return copy_range(queue, waits, block, at + done, block, at, nbytes)
+
+
+def copy_range(
+    queue: cl.CommandQueue,
+    waits: Waits,
+    target: Block,
+    target_at: int,
+    source: Block,
+    source_at: int,
+    nbytes: int,
+) -> cl.Event:
+    event: cl.Event = cl.enqueue_copy(
+        queue,
+        target.memory,
+        source.memory,
+        byte_count=nbytes,
+        src_offset=source.start + source_at,
+        dst_offset=target.start + target_at,
+        wait_for=waits,
+    )
+    return event

@@ -1,0 +1,134 @@
+"""The short way to launch: a function written out for one kernel's signature.
+
+It handles the common launch, whose arguments are whole buffers and plain numbers and whose
+buffers were last used on its own in-order queue. For anything else, errors included, it returns
+None having enqueued nothing, and `launch.launch` takes over. Unrolling the loop over the
+arguments is what makes a checked, tracked launch about as cheap as a bare one.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from .buffer import Buffer
+from .layout import SCALAR_DTYPES
+from .scalars import PACKERS
+from .signature import Kind, Parameter
+from .timeline import Command
+
+if TYPE_CHECKING:
+    from .core import Core
+
+Launcher = Callable[[Any, Any, Any, Any, tuple[Any, ...]], "cl.Event | None"]
+
+# Argument N is aN. If it is a buffer its block is bN, and if it is a number its bytes are vN.
+_TEMPLATE = """
+def launch(global_size, local_size, global_offset, queue, arguments):
+    if len(arguments) != {count}:
+        return None
+    {names}, = arguments
+    if not ({types_fit} and {first}._core is core):
+        return None
+    if queue is None:
+        timeline = {first}._timeline
+        if not ({same_queue}):
+            return None
+    else:
+        timeline = core.queues.timeline(queue)
+    try:
+        {pack}
+    except OUT_OF_RANGE:
+        return None
+    with core.enter():
+        {get_blocks}
+        if not ({at_home}):
+            return None
+        try:
+            {set_arguments}
+            event = enqueue(timeline.queue, kernel, global_size, local_size, global_offset)
+            command = Command(timeline, event, ({reads}), ({writes}))
+            timeline.commands.append(command)
+            {record} = command
+        except DriverError:
+            return None
+        except BaseException:
+            # Ctrl-C: the command may be on the queue without being on record.
+            core.tracker.fence(timeline, ({reads} {writes}))
+            raise
+    if len(timeline.commands) > timeline.retire_above or not core.is_watched:
+        core.after_launch(timeline)
+    return event
+"""
+
+_INTEGERS = frozenset({int, bool, *(t.type for t in SCALAR_DTYPES.values() if t.kind in "iu")})
+_REALS = _INTEGERS | {float, np.float16, np.float32, np.float64}
+
+
+def make_launcher(core: Core, kernel: Any, parameters: Sequence[Parameter]) -> Launcher:
+    buffers = [p for p in parameters if p.kind is Kind.POINTER]
+    numbers = [p for p in parameters if p.kind is Kind.VALUE and p.element and p.count == 1]
+    if core.checker or not buffers or len(buffers) + len(numbers) != len(parameters):
+        return _decline
+    scope = {
+        "core": core,
+        "kernel": kernel,
+        "set_memory": kernel.set_arg,
+        # The public `set_arg` throws and catches several C++ exceptions for each number.
+        "set_bytes": kernel._set_arg_buf,
+        "enqueue": cl.enqueue_nd_range_kernel,
+        "Buffer": Buffer,
+        "Command": Command,
+        "DriverError": cl.Error,
+        "OUT_OF_RANGE": (struct.error, OverflowError),
+        "INTEGERS": _INTEGERS,
+        "REALS": _REALS,
+        **{f"pack_{element}": pack for element, pack in PACKERS.items()},
+    }
+    exec(_compiled(_source(buffers, numbers)), scope)
+    launcher: Launcher = scope["launch"]
+    return launcher
+
+
+def _decline(*arguments: object) -> None:
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<clmem launcher>", "exec")
+
+
+def _source(buffers: list[Parameter], numbers: list[Parameter]) -> str:
+    checks = [f"type(a{p.index}) is Buffer" for p in buffers]
+    checks += [
+        f"a{p.index}._layout.element in ({p.element!r}, 'uchar')" for p in buffers if p.element
+    ]
+    for p in numbers:
+        is_real = SCALAR_DTYPES[p.element or ""].kind == "f"
+        checks.append(f"type(a{p.index}) in {'REALS' if is_real else 'INTEGERS'}")
+    setters = [f"set_memory({p.index}, b{p.index}.memory)" for p in buffers]
+    setters += [f"set_bytes({p.index}, v{p.index})" for p in numbers]
+    uses = [f"b{p.index}.{'writer' if p.is_written else 'reader'}" for p in buffers]
+    count = len(buffers) + len(numbers)
+    return _TEMPLATE.format(
+        count=count,
+        names=", ".join(f"a{index}" for index in range(count)),
+        first=f"a{buffers[0].index}",
+        types_fit=" and ".join(checks),
+        same_queue=" and ".join(f"a{p.index}._timeline is timeline" for p in buffers[1:]) or True,
+        pack="; ".join(f"v{p.index} = pack_{p.element}(a{p.index})" for p in numbers) or "pass",
+        get_blocks="; ".join(f"b{p.index} = a{p.index}._lease.block" for p in buffers),
+        # A dead handle's block, a failed one and another pool's are never at home here.
+        at_home=" and ".join(f"b{p.index}.home is timeline" for p in buffers),
+        set_arguments="; ".join(setters),
+        record=" = ".join(uses),
+        reads="".join(f"b{p.index}, " for p in buffers if not p.is_written),
+        writes="".join(f"b{p.index}, " for p in buffers if p.is_written),
+    )

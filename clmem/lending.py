@@ -1,0 +1,140 @@
+"""Real pyopencl buffers on pooled memory, for code that knows nothing of clmem."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyopencl as cl
+import pyopencl.array
+
+from . import driver, process
+from .blocks import NO_BLOCK, Lease
+from .errors import ArgumentError, ReleasedError
+from .timeline import Timeline
+
+if TYPE_CHECKING:
+    from .buffer import Buffer
+    from .pool import Pool
+
+
+class Loan:
+    """The owner of a lent block. It rides on the buffer and on each of its sub-regions."""
+
+    __slots__ = ("__weakref__", "pool")
+    pool: Pool
+
+
+class LentBuffer(cl.Buffer):
+    """A ``pyopencl.Buffer`` that returns to its pool when it is dropped or released."""
+
+    # Empty, so that a plain wrapper can become one of these. The base has a __dict__.
+    __slots__ = ()
+    _loan: Loan
+    _size: int
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self._size
+
+    def get_info(self, param: Any, /) -> object:
+        return self._size if param == cl.mem_info.SIZE else super().get_info(param)
+
+    def release(self) -> None:
+        # The loan outlives the driver call, so the block cannot be evicted in between.
+        if (loan := self.__dict__.pop("_loan", None)) is not None and not process.is_forked():
+            super().release()
+        del loan
+
+    def get_sub_region(self, origin: int, size: int, flags: int = 0) -> cl.Buffer:
+        loan = loan_of(self, "This lent buffer")
+        if not 0 <= origin <= origin + size <= self._size:
+            raise ArgumentError(
+                f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._size}."
+            )
+        return _as_lent(super().get_sub_region(origin, size, flags), loan, size)
+
+    def __getitem__(self, span: slice, /) -> cl.Buffer:
+        start, stop, step = span.indices(self._size) if isinstance(span, slice) else (0, 0, 0)
+        if step != 1 or stop <= start:
+            raise ArgumentError(f"A buffer takes a non-empty slice with no step, not {span!r}.")
+        return self.get_sub_region(start, stop - start)
+
+
+def loan_of(buffer: LentBuffer, subject: str) -> Loan:
+    try:
+        return buffer._loan
+    except AttributeError:
+        raise ReleasedError(f"{subject} was released. Use it before release().") from None
+
+
+def _as_lent(wrapper: Any, loan: Loan, nbytes: int) -> LentBuffer:
+    wrapper.__class__ = LentBuffer
+    wrapper._loan = loan
+    wrapper._size = nbytes
+    lent: LentBuffer = wrapper
+    return lent
+
+
+def _wrap(lease: Lease, loan: Loan, nbytes: int) -> LentBuffer:
+    memory = lease.block.memory
+    if memory is None:  # Another thread has just closed the pool.
+        loan.pool._core.check_open()
+    try:
+        return _as_lent(cl.Buffer.from_int_ptr(memory.int_ptr), loan, nbytes)
+    except cl.Error as error:
+        raise driver.translate(error) from error
+
+
+def lend(pool: Pool, nbytes: int) -> cl.Buffer:
+    core = pool._core
+    loan = Loan()
+    loan.pool = pool
+    lease = core.allocator.lease(loan, nbytes, core.queues.main, True)
+    if core.checker is not None:
+        core.checker.prepare_lent(lease)
+    return _wrap(lease, loan, nbytes)
+
+
+@contextlib.contextmanager
+def borrow(buffer: Buffer, queue: cl.CommandQueue | None) -> Iterator[pyopencl.array.Array]:
+    pool, core, layout = buffer._pool, buffer._core, buffer._layout
+    buffer._block()
+    timeline = buffer._timeline_for(queue)
+    queue = buffer.queue if queue is None else queue
+    if not layout.nbytes:
+        yield pyopencl.array.Array(queue, layout.shape, layout.dtype, allocator=pool)
+        return
+    loan = Loan()
+    loan.pool = pool
+    lease = core.perform(layout.nbytes, _begin_borrow, buffer, loan, timeline)
+    try:
+        data = _wrap(lease, loan, lease.block.nbytes)
+        yield pyopencl.array.Array(
+            queue, layout.shape, layout.dtype, allocator=pool, data=data, offset=buffer._position()
+        )
+    finally:
+        core.perform(0, _end_borrow, pool, lease, timeline)
+
+
+def _begin_borrow(buffer: Buffer, loan: Loan, timeline: Timeline) -> Lease:
+    core, block = buffer._core, buffer._block()
+    if core.checker is not None:
+        core.checker.drop_front_guard(block, timeline)
+    core.tracker.enqueue(timeline, (), (block,), driver.barrier)
+    lease = Lease(loan, core.inbox.append)
+    lease.block = block
+    block.lent = core.returns.has_lent = True
+    block.quick_bytes = 0
+    block.loans += (lease,)
+    return lease
+
+
+def _end_borrow(pool: Pool, lease: Lease, timeline: Timeline) -> bool:
+    block, tracker = lease.block, pool._core.tracker
+    if block is not NO_BLOCK and not block.failure:
+        # The first marker covers the borrower's commands, and the second makes them a write.
+        tracker.fence(timeline, (block,))
+        tracker.enqueue(timeline, (), (block,), driver.marker)
+    return True

@@ -1,0 +1,79 @@
+"""Pieces of pinned chunks, and the NumPy arrays that own them."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .timeline import Command
+
+
+class Parcel:
+    """A range of a pinned chunk. It is free once its owner is gone and its transfers have ended."""
+
+    __slots__ = ("address", "interface", "memory", "size", "transfers")
+
+    def __init__(self, address: int, size: int, memory: NDArray[np.uint8]) -> None:
+        self.address = address
+        self.size = size
+        # The bytes asked for. Unlike the user's array, this view does not keep the owner alive.
+        self.memory = memory
+        self.interface = memory.__array_interface__
+        # Commands of any pool. Appended to only while the owner lives, so no lock guards this.
+        self.transfers: list[Command] = []
+
+    def add_transfer(self, command: Command) -> None:
+        transfers = self.transfers
+        transfers.append(command)
+        # Other threads may append meanwhile; removing by value cannot lose their entries.
+        for _ in range(2):
+            oldest = transfers[0] if transfers else command
+            if oldest.event is not None:
+                break
+            with contextlib.suppress(ValueError):
+                transfers.remove(oldest)
+
+    def is_in_use(self) -> bool:
+        """Call only once the owner is gone."""
+        transfers = self.transfers
+        while transfers and transfers[-1].event is None:
+            transfers.pop()
+        return bool(transfers)
+
+    def bytes_of(self, array: NDArray[Any]) -> NDArray[np.uint8]:
+        """Return the part of `memory` that a contiguous view of the owner covers."""
+        if array.nbytes == len(self.memory):
+            return self.memory
+        start = array.__array_interface__["data"][0] - self.interface["data"][0]
+        return self.memory[start : start + array.nbytes]
+
+
+class Owner:
+    """The end of every view's ``base`` chain. NumPy would skip an array in this place."""
+
+    __slots__ = ("__array_interface__", "__weakref__", "parcel")
+
+    def __init__(self, parcel: Parcel) -> None:
+        self.parcel = parcel
+        self.__array_interface__ = parcel.interface
+
+
+class Claim(weakref.ref[Owner]):
+    """Reaches the heap's inbox when its owner is dropped, as a `Lease` does the pool's."""
+
+    __slots__ = ("parcel",)
+    parcel: Parcel
+
+
+def parcel_of(array: NDArray[Any]) -> Parcel | None:
+    """Return the parcel that `array` is a view of, if it is pinned by any pool."""
+    base: Any = array.base
+    while base is not None:
+        if type(base) is Owner:
+            return base.parcel
+        base = base.obj if type(base) is memoryview else getattr(base, "base", None)
+    return None

@@ -1,0 +1,151 @@
+"""Building OpenCL C, and the kernels that come of it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyopencl as cl
+
+from . import driver, process
+from .errors import ArgumentError, BuildError
+from .launcher import Launcher, make_launcher
+from .signature import read_parameters
+from .source import compiler_options, load_source, locate_messages
+
+if TYPE_CHECKING:
+    from .core import Core
+
+# `warnings.catch_warnings` is not safe to interleave.
+_build_lock = threading.RLock()
+
+
+class UnknownKernelError(ArgumentError, AttributeError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Kernel:
+    """A kernel for `Pool.run`. Any threads, and any pools of its context, may share it."""
+
+    def __init__(self, core: Core, program: cl.Program, name: str) -> None:
+        self._core = core
+        self._program = program
+        self._name = name
+        # Setting arguments and enqueueing is not atomic. Nobody else has this object, and the
+        # pool's lock guards it.
+        self._raw: Any = cl.Kernel(program, name)
+        self._parameters = read_parameters(self._raw)
+        self._launch: Launcher = make_launcher(core, self._raw, self._parameters)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        declarations = ", ".join(parameter.declaration or "?" for parameter in self._parameters)
+        return f"<clmem.Kernel {self._name}({declarations})>"
+
+
+class Program:
+    """Built OpenCL C. ``program.name`` and ``program["name"]`` give a `Kernel`."""
+
+    def __init__(self, core: Core, program: cl.Program) -> None:
+        names = [name for name in program.kernel_names.split(";") if name]
+        # As attributes, the kernels are found with no Python code on the way.
+        self.__dict__.update({name: Kernel(core, program, name) for name in names})
+
+    def __getitem__(self, name: str) -> Kernel:
+        kernels: dict[str, Kernel] = self.__dict__
+        if not isinstance(name, str) or name not in kernels:
+            raise UnknownKernelError(
+                f"The program has no kernel {name!r}. It has: {', '.join(kernels) or 'none'}."
+            )
+        return kernels[name]
+
+    def __getattr__(self, name: str) -> Kernel:
+        return self[name]
+
+    def __repr__(self) -> str:
+        return f"<clmem.Program {', '.join(self.__dict__)}>"
+
+
+class Builder:
+    """Builds each source once for a pool."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._programs: dict[tuple[str, ...], Program] = {}
+
+    def build(self, source: str | os.PathLike[str], options: str | Sequence[str]) -> Program:
+        self._core.check_open()
+        words = _checked_options(options)
+        key = (load_source(source, words), *compiler_options(words))
+        if key not in self._programs:
+            with _build_lock, process.slow_driver_call():
+                if key not in self._programs:
+                    try:
+                        self._programs[key] = Program(self._core, self._compile(key[0], key[1:]))
+                    except cl.Error as error:
+                        raise driver.translate(error) from error
+        return self._programs[key]
+
+    def _compile(self, text: str, options: Sequence[str]) -> Any:
+        device = self._core.device
+        program: Any = cl.Program(self._core.context, text)
+        with warnings.catch_warnings():
+            # Some drivers write to the log on every build. PYOPENCL_COMPILER_OUTPUT=1 shows it.
+            warnings.filterwarnings("ignore", "Non-empty compiler output|Pre-build attribute")
+            # Touching the program first bypasses pyopencl's cache of binaries, which have lost
+            # the argument names and types.
+            _ = program.int_ptr
+            try:
+                program.build([*options, "-cl-kernel-arg-info"], devices=[device])
+            except cl.Error as error:
+                if isinstance(driver.translate(error), driver.DriverShortageError):
+                    raise
+                log = program.get_build_info(device, cl.program_build_info.LOG)
+                log = locate_messages(log, text).strip() or str(error)
+                given = f" with options {' '.join(options)}" if options else ""
+                message = f"The source does not compile{given} for {device.name.strip()}:\n{log}"
+                raise BuildError(message, log) from None
+        return program
+
+
+def _checked_options(options: Any) -> list[str]:
+    try:
+        words = shlex.split(options) if isinstance(options, str) else list(options or ())
+        if all(isinstance(word, str | os.PathLike) for word in words):
+            return [os.fspath(word) for word in words]
+    except (TypeError, ValueError):
+        pass
+    raise ArgumentError(
+        f"build(): options must be strings, such as ['-D', 'N=4'], not {options!r}."
+    )
+
+
+def twin_for(core: Core, kernel: object) -> Kernel:
+    """Return a pool's own copy of a kernel that pyopencl or another pool made."""
+    twins: dict[Core, Kernel] = getattr(kernel, "_clmem_twins", {})
+    if core in twins:
+        return twins[core]
+    core.check_open()
+    if not isinstance(kernel, Kernel | cl.Kernel):
+        hint = "program.name" if isinstance(kernel, Program | cl.Program) else "build(source).name"
+        raise ArgumentError(f"run() needs a kernel, not {type(kernel).__name__}. Pass {hint}.")
+    raw: Any = kernel._raw if isinstance(kernel, Kernel) else kernel
+    try:
+        if raw.context != core.context:
+            raise ArgumentError(
+                f"{raw.function_name}() was built in another context. Build it with this pool."
+            )
+        twin = Kernel(core, raw.program, raw.function_name)
+    except cl.Error as error:
+        raise driver.translate(error) from error
+    open_twins = {other: old for other, old in twins.items() if not other.is_closed}
+    kernel._clmem_twins = {**open_twins, core: twin}  # type: ignore[union-attr]
+    return twin

@@ -1,0 +1,176 @@
+"""What the recovery ladder does, step by step, when device memory is short."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from .blocks import Block, Lease
+from .driver import DriverShortageError
+from .errors import OutOfMemoryError
+from .ordering import is_in_use
+from .pressure import Shortage, out_of_memory
+from .report import biggest_holders
+from .sizes import format_size
+from .stats import Stats
+
+if TYPE_CHECKING:
+    from .allocator import Request
+    from .core import Core
+
+T = TypeVar("T")
+
+_ADVICE = (
+    "Release buffers sooner, work in smaller pieces, raise `limit`, "
+    "or set `timeout` to wait for other threads."
+)
+
+
+def _error(core: Core, headline: str, requested: int, advice: str = _ADVICE) -> OutOfMemoryError:
+    holders = core.locked(biggest_holders, core, 3)
+    return out_of_memory(headline, requested, core.cache.limit, core.stats(), holders, advice)
+
+
+def never_fits(core: Core, nbytes: int) -> OutOfMemoryError:
+    largest = core.cache.largest
+    if largest == core.cache.limit:
+        cause, advice = "the pool's limit", "Work in smaller pieces, or raise `limit`."
+    else:
+        cause, advice = "the device's largest allocation", "Split it into several buffers."
+    headline = (
+        f"{format_size(nbytes)} ({nbytes:,} bytes) can never be allocated: "
+        f"{cause} is {format_size(largest)} ({largest:,} bytes)."
+    )
+    return _error(core, headline, nbytes, advice)
+
+
+class _DeviceShortage(Shortage[T]):
+    def __init__(self, core: Core, nbytes: int) -> None:
+        self._core = core
+        self._cache = core.cache
+        self._nbytes = nbytes
+        # What the driver said, if it was the driver that refused last, and not the limit.
+        self._refusal: str | None = None
+
+    def stats(self) -> Stats:
+        return self._core.stats()
+
+    def settle(self) -> None:
+        self._core.trimmer.settle(lambda: not self._cache.pending)
+
+    def shortfall(self) -> int:
+        if self._refusal:
+            return self._nbytes
+        return self._cache.live + self._cache.pending + self._nbytes - self._cache.limit
+
+    def is_worth_waiting(self) -> bool:
+        stats = self.stats()
+        self._core.locked(self._core.tracker.flush)
+        return stats.pending_bytes > 0 and stats.live_bytes + self._nbytes <= self._cache.limit
+
+    def _try_with_empty_cache(self, action: Callable[[], T | None]) -> T | None:
+        try:
+            self._core.refresh()
+            self._core.locked(self._core.trimmer.evict, 0)
+            return action()
+        except DriverShortageError as error:
+            self._refusal = str(error)
+            return None
+
+    def error(self) -> OutOfMemoryError:
+        headline = f"Cannot allocate {format_size(self._nbytes)} of device memory."
+        if self._refusal:
+            headline += f" The driver said: {self._refusal}"
+        return _error(self._core, headline, self._nbytes)
+
+
+class LateShortage(_DeviceShortage[T]):
+    """A driver that allocates lazily has refused a command."""
+
+    def __init__(self, core: Core, enqueue: Callable[[], T], nbytes: int) -> None:
+        super().__init__(core, nbytes)
+        self._enqueue = enqueue
+
+    def attempt(self) -> T | None:
+        return self._try_with_empty_cache(self._enqueue)
+
+    def is_worth_waiting(self) -> bool:
+        self._core.locked(self._core.tracker.flush)
+        return self.stats().pending_bytes > 0
+
+
+class BlockShortage(_DeviceShortage[Lease]):
+    """No block could be had for a request."""
+
+    def __init__(self, core: Core, request: Request) -> None:
+        super().__init__(core, request.least)
+        self._request = request
+
+    def attempt(self) -> Lease | None:
+        core, allocator, request = self._core, self._core.allocator, self._request
+        self._refusal = None
+        try:
+            core.refresh()
+            lease = allocator.grow(request, exact=True)
+        except DriverShortageError:
+            lease = self._try_with_empty_cache(lambda: allocator.grow(request, exact=True))
+        return lease or core.locked(allocator.reuse_any, request)
+
+    def is_worth_waiting(self) -> bool:
+        if super().is_worth_waiting():
+            return True
+        return self._core.locked(lambda: any(map(is_in_use, self._wasteful_blocks())))
+
+    def last_resort(self) -> bool:
+        """Rounding and slack must not cause a failure, so move buffers to blocks that just fit."""
+        core = self._core
+        blocks = core.locked(self._wasteful_blocks)
+        for block in blocks:
+            core.locked(self._refit, block)
+        return bool(blocks)
+
+    def _wasteful_blocks(self) -> list[Block]:
+        """Return live blocks whose spare capacity would make room, or none if it would not."""
+        cache = self._cache
+        missing = cache.live + self._nbytes - cache.limit
+        if missing <= 0 or cache.requested + self._nbytes > cache.limit:
+            return []
+        movable = [block for block in cache.blocks if _is_movable(block)]
+        movable.sort(key=lambda block: (is_in_use(block), block.nbytes - block.capacity))
+        for count, block in enumerate(movable, 1):
+            missing -= block.capacity - block.nbytes
+            if missing <= 0:
+                return movable[:count]
+        return []
+
+    def _refit(self, block: Block) -> None:
+        # There is no room for two copies on the device, so the contents go through the host, and
+        # meanwhile the handle has no memory. That is why this alone copies under the lock. The
+        # block is out of use and the queue is private, so nothing can hold the copies up.
+        core = self._core
+        if not _is_movable(block) or is_in_use(block):
+            return
+        queue = core.own_queue()
+        size = core.checker.padded(block.nbytes) if core.checker else block.nbytes
+        contents = np.empty(min(size, block.memory.size), np.uint8)
+        cl.enqueue_copy(queue, contents, block.memory)
+        try:
+            block.memory = None
+        finally:
+            block.failure, block.tainted, block.home = "its move to a smaller block", True, None
+            self._cache.shrink(block)
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            block.memory = cl.Buffer(core.context, flags, hostbuf=contents)
+            block.failure, block.tainted = None, False
+
+
+def _is_movable(block: Block) -> bool:
+    # Other code holds the memory of a lent block, so only clmem's own handles can follow a move.
+    return (
+        block.lease is not None
+        and not (block.lent or block.tainted)
+        and 0 < block.nbytes < block.capacity
+    )

@@ -1,0 +1,239 @@
+"""Enqueues commands behind those that they depend on, and retires them when they end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from . import ordering
+from .blocks import Block
+from .cache import Cache
+from .driver import STATUS, describe_status, status_of
+from .errors import DeviceError, Error
+from .timeline import BATCH, Command, Timeline
+
+# One look at an out-of-order queue passes over at most this many unfinished commands.
+_LOOKAHEAD = 16
+
+
+def failure_error(failure: str) -> DeviceError:
+    return DeviceError(
+        f"A command failed with {failure}, so what it and the commands after it wrote is lost. "
+        "Release those buffers and allocate new ones."
+    )
+
+
+class Tracker:
+    """Every method needs the pool's lock."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        trash: list[object],
+        reshelve: Callable[[Block], None],
+        watch: Callable[[], None],
+    ) -> None:
+        self._cache = cache
+        self._trash = trash
+        self._reshelve = reshelve
+        self._watch = watch
+        self.timelines: dict[int, Timeline] = {}
+        # Unretired commands that wait for a caller's events, which may fail at any time.
+        self.gated: set[Command] = set()
+        self.unreported_failure: str | None = None
+        self._has_failed = False
+        # Grows whenever commands are retired: a sign that the queues are moving.
+        self.retired = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return any(timeline.commands for timeline in self.timelines.values())
+
+    def enqueue(
+        self,
+        timeline: Timeline,
+        reads: Sequence[Block],
+        writes: Sequence[Block],
+        call: Callable[..., cl.Event],
+        arguments: tuple[Any, ...] = (),
+        gates: Sequence[cl.Event] = (),
+        keep: object = None,
+    ) -> Command:
+        """Run ``call(queue, wait_list, *arguments)``, which enqueues one command, and track it."""
+        after: Sequence[Command] = ()
+        for block in (*reads, *writes):
+            if block.home is not timeline:
+                after = self._prepare(timeline, reads, writes)
+                break
+        waits = [*gates, *[command.event for command in after]] if gates or after else None
+        try:
+            command = Command(timeline, call(timeline.queue, waits, *arguments), reads, writes)
+            command.keep = keep
+            if waits:
+                command.after, command.gates = after, gates
+                if gates:
+                    self.gated.add(command)
+            timeline.commands.append(command)
+            ordering.record(command)
+        except (cl.Error, Error):
+            raise
+        except BaseException:
+            # Ctrl-C: the command may be on the queue without being on record.
+            self.fence(timeline, (*reads, *writes)).keep = keep
+            raise
+        self._watch()
+        if len(timeline.commands) > timeline.retire_above:
+            self.retire(timeline)
+        return command
+
+    def fence(self, timeline: Timeline, blocks: Sequence[Block]) -> Command:
+        """Count all that is on the queue so far as a use of `blocks`."""
+        marker = timeline.last_marker
+        if marker is None:
+            marker = Command(timeline, cl.enqueue_marker(timeline.queue), (), ())
+            timeline.commands.append(marker)
+        if marker.event is not None:
+            marker.reads = [*marker.reads, *blocks]
+            ordering.record_fence(marker)
+        self._watch()
+        return marker
+
+    def hold_back(self, timeline: Timeline, blocks: Sequence[Block]) -> None:
+        """Make all later commands on the queue, seen or not, wait for the blocks' uses."""
+        if after := self._unfinished(timeline, ordering.dependencies(timeline, (), blocks)):
+            event = cl.enqueue_barrier(timeline.queue, wait_for=[use.event for use in after])
+            timeline.commands.append(Command(timeline, event, (), ()))
+
+    def _prepare(
+        self, timeline: Timeline, reads: Sequence[Block], writes: Sequence[Block]
+    ) -> list[Command]:
+        after = self._unfinished(timeline, ordering.dependencies(timeline, reads, writes))
+        for block in (*reads, *writes):
+            if block.failure:
+                raise failure_error(block.failure)
+        return after
+
+    def _unfinished(self, timeline: Timeline, commands: list[Command]) -> list[Command]:
+        """Return those of `commands` that a wait list on `timeline` must name."""
+        for command in commands:
+            # PoCL hangs on a wait list that holds a failed event.
+            if not self.retire_through(command) and (status := command.failed_status()):
+                raise failure_error(describe_status(status))
+        after = [command for command in commands if command.event is not None]
+        # A wait on an event that its own queue has not been told to start may never end.
+        for other in {command.timeline for command in after} - {timeline}:
+            other.queue.flush()
+        return after
+
+    def flush(self) -> None:
+        for timeline in self.timelines.values():
+            if timeline.commands:
+                timeline.queue.flush()
+
+    def retire_all(self) -> None:
+        for timeline in self.timelines.values():
+            if timeline.commands:
+                self.retire(timeline)
+
+    def retire(self, timeline: Timeline) -> None:
+        """Retire the commands on one queue that have ended."""
+        commands = timeline.commands
+        if timeline.in_order:
+            self._retire_in_order(timeline)
+        else:
+            # A sweep from end to end is paid for by the commands that doubled the backlog.
+            misses = len(commands) if len(commands) > timeline.retire_above else _LOOKAHEAD
+            for _ in range(len(commands)):
+                if self.retire_through(commands[0]):
+                    commands.popleft()
+                else:
+                    commands.rotate(-1)
+                    if (misses := misses - 1) == 0:
+                        return
+        timeline.retire_above = len(commands) * (1 if timeline.in_order else 2) + BATCH
+
+    def _retire_in_order(self, timeline: Timeline) -> None:
+        commands = timeline.commands
+        newest = None
+        has_pending = self._cache.pending
+        while commands:
+            command = commands[0]
+            event = command.event
+            if event is not None:
+                status = event.get_info(STATUS)
+                if status > 0:
+                    break
+                if status or command.after or command.gates or self._has_failed:
+                    if not self.retire_through(command):
+                        break
+                    continue
+                newest = event
+                if has_pending or command.keep is not None:
+                    self._let_go(command)
+                else:
+                    command.event = None
+                    command.reads = command.writes = ()
+            commands.popleft()
+        if newest is not None:
+            # A polled status is no synchronization point. This is one, and returns at once.
+            newest.wait()
+            self.retired += 1
+
+    def retire_through(self, command: Command) -> bool:
+        """Retire `command` if it has ended, after what it waited for. Return whether it is."""
+        stack = [command]
+        while stack:
+            top = stack[-1]
+            if top.event is None:
+                stack.pop()
+                continue
+            status = status_of(top.event)
+            if status > 0:
+                # Even below a failed command: that is final, but earlier ones may still run.
+                return False
+            earlier = [other for other in top.after if other.event is not None]
+            if top.timeline.in_order:
+                commands = top.timeline.commands
+                while commands[0].event is None:
+                    commands.popleft()
+                if commands[0] is not top:
+                    earlier.append(commands[0])
+            if earlier:
+                stack += earlier
+            else:
+                self._end(top, status)
+        return True
+
+    def _end(self, command: Command, status: int) -> None:
+        if status == 0:
+            command.event.wait()
+        if command.gates:
+            status = command.failed_status()
+        failure = describe_status(status) if status else None
+        if self._has_failed and not failure:
+            blocks = (*command.reads, *command.writes) if command.writes or command.keep else ()
+            causes = [other.failure for other in command.after] + [b.failure for b in blocks]
+            failure = next(filter(None, causes), None)
+        if failure:
+            self._has_failed = True
+            command.failure = self.unreported_failure = failure
+            for block in (*command.reads, *command.writes):
+                block.tainted, block.quick_bytes = True, 0
+            for block in command.writes:
+                block.failure, block.home = failure, None
+        self.retired += 1
+        self.gated.discard(command)
+        command.after = command.gates = ()
+        self._let_go(command)
+
+    def _let_go(self, command: Command) -> None:
+        if command.keep is not None:
+            self._trash.append((command.event, command.keep))
+        blocks = (*command.reads, *command.writes)
+        command.event = command.keep = None
+        command.reads = command.writes = ()
+        for block in blocks:
+            if block.shelf is not None:
+                self._reshelve(block)

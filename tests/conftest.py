@@ -1,0 +1,93 @@
+"""Fixtures for tests on a real driver: the one that ``clmem.Pool()`` would pick."""
+
+import dataclasses
+
+import pyopencl as cl
+import pytest
+
+import clmem
+from clmem import driver
+from clmem.devices import default_queue
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--staged",
+        action="store_true",
+        help="stage transfers through pinned memory, as on a GPU, whatever the device",
+    )
+
+
+def stage_transfers(monkeypatch):
+    traits_of = driver.traits_of
+    monkeypatch.setattr(
+        driver,
+        "traits_of",
+        lambda device: dataclasses.replace(traits_of(device), has_own_memory=True),
+    )
+
+
+@pytest.fixture(autouse=True)
+def _staged_option(request, monkeypatch):
+    if request.config.getoption("--staged"):
+        stage_transfers(monkeypatch)
+
+
+@pytest.fixture
+def staged(monkeypatch):
+    """Pools made from here on stage their transfers, as they do on a GPU."""
+    stage_transfers(monkeypatch)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def context():
+    # Before any other platform query, so that the `cpu` extra can still be loaded.
+    return default_queue().context
+
+
+@pytest.fixture
+def make_queue(context):
+    def make(out_of_order=False):
+        flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        return cl.CommandQueue(context, properties=flag if out_of_order else 0)
+
+    return make
+
+
+@pytest.fixture
+def gates():
+    """The test's gates. Any that it leaves shut are opened before its pools close."""
+    return []
+
+
+@pytest.fixture
+def make_gate(context, gates):
+    """Return a function that makes a user event, to hold commands back with."""
+
+    def make():
+        gates.append(cl.UserEvent(context))
+        return gates[-1]
+
+    return make
+
+
+@pytest.fixture
+def make_pool(make_queue, gates):
+    """Return a function that makes a pool, by default on a new in-order queue."""
+    pools = []
+
+    def make(queue=None, **settings):
+        pools.append(clmem.Pool(queue or make_queue(), **settings))
+        return pools[-1]
+
+    yield make
+    for gate in gates:
+        if gate.command_execution_status > 0:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+    for pool in pools:
+        pool.close()
+
+
+@pytest.fixture
+def pool(make_pool):
+    return make_pool()

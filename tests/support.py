@@ -1,0 +1,57 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pyopencl as cl
+
+ROOT = Path(__file__).resolve().parent.parent
+KiB, MiB = 1 << 10, 1 << 20
+
+SOURCE = """
+kernel void scale(global const float *x, global float *y, float factor) {
+    y[get_global_id(0)] = x[get_global_id(0)] * factor;
+}
+kernel void add(global int *y, int amount) { y[get_global_id(0)] += amount; }
+kernel void set(global int *y, int value) { y[get_global_id(0)] = value; }
+kernel void copy(global const int *x, global int *y) { y[get_global_id(0)] = x[get_global_id(0)]; }
+"""
+
+
+def open_gate(gate):
+    gate.set_status(cl.command_execution_status.COMPLETE)
+
+
+def has_ended(event):
+    return event.command_execution_status <= 0
+
+
+def eventually(condition, seconds=20):
+    """Return whether `condition` comes true. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.002)
+    return True
+
+
+def python(*arguments, timeout=90, env=None, cwd=None):
+    """Run Python on this checkout, and return the completed process with its output as text."""
+    paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), **(env or {})},
+    )
+
+
+def run_program(code, **options):
+    return python("-c", textwrap.dedent(code), **options)
