@@ -24,6 +24,11 @@ _LIBRARY_CODE = (
     contextlib.__file__,
     "<pyopencl",
 )
+_SUMMARY = """\
+{title}: {reserved_bytes} reserved (peak {peak_reserved_bytes}, limit {limit})
+  live {live_bytes} ({requested_bytes} requested), pending {pending_bytes}, idle {idle_bytes}
+  allocations {allocations}, from the driver {driver_allocations}, given back {driver_releases}
+"""
 
 
 def call_site() -> str:
@@ -60,20 +65,11 @@ def _describe(block: Block) -> str:
 
 
 def summary(title: str, stats: Stats, limit: int) -> list[str]:
-    return [
-        (
-            f"{title}: {format_size(stats.reserved_bytes)} reserved "
-            f"(peak {format_size(stats.peak_reserved_bytes)}, limit {format_size(limit)})"
-        ),
-        (
-            f"  live {format_size(stats.live_bytes)} ({format_size(stats.requested_bytes)} requested), "
-            f"pending {format_size(stats.pending_bytes)}, idle {format_size(stats.idle_bytes)}"
-        ),
-        (
-            f"  {stats.allocations:,} allocations, {stats.driver_allocations:,} driver allocations, "
-            f"{stats.driver_releases:,} driver releases"
-        ),
-    ]
+    fields = {
+        name: format_size(value) if name.endswith("_bytes") else f"{value:,}"
+        for name, value in vars(stats).items()
+    }
+    return _SUMMARY.format(title=title, limit=format_size(limit), **fields).splitlines()
 
 
 def report(core: Core, host: Stats) -> str:
