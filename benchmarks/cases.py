@@ -1,0 +1,252 @@
+"""The cases of the comparison. Each gets a fresh pool, and a program built by pyopencl."""
+
+from __future__ import annotations
+
+import functools
+import runpy
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peers
+import pyopencl as cl
+import pyopencl.array
+from harness import PEER, Case
+from peers import FACTOR, SOURCE, Floats
+
+import clmem
+from clmem.sizes import format_size
+from clmem.traces.reader import read_trace
+
+Step = Callable[[Floats], Floats]
+
+_GROUP = 64
+_THREADS = 8
+
+
+def _values(count: int) -> Floats:
+    return np.random.default_rng(0).random(count, np.float32)
+
+
+def _equals(expected: Floats) -> Callable[[Any], bool]:
+    return lambda result: np.array_equal(result, expected)
+
+
+def _repeat(step: Step, arrays: Sequence[Floats]) -> Callable[[int], Floats]:
+    def run(count: int) -> Floats:
+        for _ in range(count):
+            for array in arrays:
+                result = step(array)
+        return result
+
+    return run
+
+
+def _round_trip(pool: clmem.Pool, queue: Any = None, local_size: Any = None) -> Step:
+    kernel = pool.build(SOURCE).scale
+
+    def step(array: Floats) -> Floats:
+        with pool.upload(array, queue=queue) as x, pool.empty(x.shape, x.dtype, queue=queue) as y:
+            pool.run(kernel, array.size, x, y, FACTOR, local_size=local_size)
+            return y.read()
+
+    return step
+
+
+def launch(pool: clmem.Pool, program: cl.Program) -> Case:
+    queue, values, kernel = pool.queue, _values(64), pool.build(SOURCE).scale
+    x, y = pool.upload(values), pool.zeros(64, np.float32)
+    source, target = (pyopencl.array.to_device(queue, values) for _ in range(2))
+
+    def ours(count: int) -> Floats:
+        for _ in range(count):
+            pool.run(kernel, 64, x, y, FACTOR)
+        return y.read()
+
+    def theirs(plain: cl.Kernel, factor: Any, count: int) -> Floats:
+        a, b = source.data, target.data
+        for _ in range(count):
+            plain(queue, (64,), None, a, b, factor)
+        return target.get()
+
+    contenders = {
+        "clmem": ours,
+        "typed call": functools.partial(theirs, peers.typed_kernel(program), FACTOR),
+        "ordinary call": functools.partial(theirs, cl.Kernel(program, "scale"), np.float32(FACTOR)),
+    }
+    return Case("launch", contenders, _equals(values * FACTOR))
+
+
+def allocate(pool: clmem.Pool, program: cl.Program) -> Case:
+    def ours(count: int) -> int:
+        for _ in range(count):
+            buffer = pool.empty(1024, np.float32)
+            buffer.release()
+        return pool.empty(1024, np.float32).nbytes
+
+    def theirs(allocator: Any, count: int) -> int:
+        for _ in range(count):
+            buffer = allocator(4096)
+            buffer.release()
+        return allocator(4096).size
+
+    allocators = peers.allocators(pool.queue).items()
+    contenders = {name: functools.partial(theirs, allocator) for name, allocator in allocators}
+    return Case("empty and release", {"clmem": ours, **contenders}, lambda size: size >= 4096)
+
+
+def arithmetic(pool: clmem.Pool, program: cl.Program) -> Case:
+    values = _values(256)
+
+    def add(x: pyopencl.array.Array, count: int) -> Floats:
+        for _ in range(count):
+            result = x + x
+        return result.get()
+
+    contenders = {
+        name: functools.partial(add, pyopencl.array.to_device(pool.queue, values, allocator))
+        for name, allocator in {"clmem": pool, **peers.allocators(pool.queue)}.items()
+    }
+    return Case("x + x", contenders, _equals(values + values))
+
+
+def loop(nbytes: int, drifts: bool, pool: clmem.Pool, program: cl.Program) -> Case:
+    """Upload, launch and read back. Drifting sizes wander between half of `nbytes` and all."""
+    queue, kernel, values = pool.queue, peers.typed_kernel(program), _values(nbytes // 4)
+    counts = [len(values)]
+    if drifts:
+        shares = np.random.default_rng(1).uniform(0.5, 1, 16 if nbytes <= 16 << 20 else 3)
+        counts = [int(len(values) * share) // _GROUP * _GROUP for share in shares]
+    # Left to choose, PoCL would compile the kernel again for nearly every size.
+    local_size = (_GROUP,) if drifts else None
+    ours, bare = pool.host.copy(values), peers.pinned(queue, len(values))
+    bare[:] = values
+
+    def over(array: Floats, step: Step) -> Callable[[int], Floats]:
+        return _repeat(step, [array[:count] for count in counts])
+
+    contenders = {
+        "clmem": over(values, _round_trip(pool, local_size=local_size)),
+        "clmem, pinned": over(ours, _round_trip(pool, local_size=local_size)),
+        **{
+            name: over(values, peers.round_trip(queue, kernel, allocator, local_size))
+            for name, allocator in peers.allocators(queue).items()
+        },
+        "floor": over(bare, peers.floor(queue, kernel, len(values), local_size)),
+    }
+    name = f"loop, {format_size(nbytes)}{', drifting' if drifts else ''}"
+    return Case(name, contenders, _equals(values[: counts[-1]] * FACTOR), len(counts))
+
+
+def two_queues(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
+    """One queue copies and another computes. The peers order them by hand."""
+    queue, other, values = pool.queue, cl.CommandQueue(pool.context), _values(nbytes // 4)
+    kernel, plain = pool.build(SOURCE).scale, peers.typed_kernel(program)
+
+    def ours(array: Floats) -> Floats:
+        with pool.upload(array) as x, pool.empty(x.shape, x.dtype) as y:
+            pool.run(kernel, array.size, x, y, FACTOR, queue=other)
+            return y.read()
+
+    def theirs(allocator: Any, array: Floats) -> Floats:
+        x, y, result = allocator(nbytes), allocator(nbytes), np.empty_like(array)
+        copied = cl.enqueue_copy(queue, x, array)
+        computed = plain(other, array.shape, None, x, y, FACTOR, wait_for=[copied])
+        other.flush()
+        cl.enqueue_copy(queue, result, y, wait_for=[computed])
+        return result
+
+    steps = {name: functools.partial(theirs, a) for name, a in peers.allocators(queue).items()}
+    contenders = {name: _repeat(step, [values]) for name, step in {"clmem": ours, **steps}.items()}
+    return Case(f"two queues, {format_size(nbytes)}", contenders, _equals(values * FACTOR))
+
+
+def threads(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
+    """A queue for each thread. They share one clmem pool; peers need a pool and kernel each."""
+    queues, values = [cl.CommandQueue(pool.context) for _ in range(_THREADS)], _values(nbytes // 4)
+    steps: dict[str, list[Step]] = {"clmem": [_round_trip(pool, queue) for queue in queues]}
+    for queue in queues:
+        for name, allocator in peers.allocators(queue).items():
+            step = peers.round_trip(queue, peers.typed_kernel(program), allocator)
+            steps.setdefault(name, []).append(step)
+
+    def together(each: list[Step], count: int) -> list[Floats]:
+        with ThreadPoolExecutor(_THREADS) as executor:
+            return list(executor.map(lambda step: _repeat(step, [values] * 8)(count), each))
+
+    contenders = {name: functools.partial(together, each) for name, each in steps.items()}
+    is_right = _equals(values * FACTOR)
+    name = f"{_THREADS} threads, {format_size(nbytes)}"
+    return Case(name, contenders, lambda results: all(map(is_right, results)), 8 * _THREADS)
+
+
+def stream(pool: clmem.Pool, program: cl.Program) -> Case:
+    """The streaming example on two queues, against itself on one."""
+    example = runpy.run_path(str(Path(__file__).resolve().parent.parent / "examples/stream.py"))
+    chunks, results, steps = example["workload"](pool)
+
+    def play(queues: int, count: int) -> Floats:
+        results[-1][-1] = np.nan
+        for _ in range(count):
+            example["stream"](pool, chunks, results, queues=queues, steps=steps)
+        return results[-1]
+
+    expected = chunks[-1] * float(example["GROWTH"]) ** steps
+    contenders = {"clmem": functools.partial(play, 2), "one queue": functools.partial(play, 1)}
+    name = f"stream, {len(chunks)} x {format_size(chunks[0].nbytes)}"
+    return Case(name, contenders, lambda result: np.allclose(result, expected, rtol=1e-3))
+
+
+def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -> Case:
+    """Play a trace on a fresh pool, and fill every buffer. The time is for the whole trace."""
+    queue, one = pool.queue, np.uint8(1)
+    operations = [operation for operation in read_trace(path, print) if operation.nbytes][:rows]
+    peak_live = max(operation.live for operation in operations)
+    last = [operation for operation in operations if operation.allocates][-1]
+    facts: dict[str, dict[str, float]] = {}
+
+    def ours() -> Any:
+        live = {}
+        with clmem.Pool(queue) as fresh:
+            for operation in operations:
+                if operation.allocates:
+                    live[operation.id] = buffer = fresh.empty(operation.nbytes, np.uint8)
+                    buffer.fill(1)
+                    if operation is last:
+                        result = buffer.read()
+                else:
+                    live.pop(operation.id).release()
+            stats = fresh.stats()
+        note("clmem", stats.peak_reserved_bytes, stats.driver_allocations)
+        return result
+
+    def theirs(name: str) -> Any:
+        allocator, live, result = peers.allocators(queue)[name], {}, np.empty(last.nbytes, np.uint8)
+        for operation in operations:
+            if operation.allocates:
+                live[operation.id] = buffer = allocator(operation.nbytes)
+                cl.enqueue_fill_buffer(queue, buffer, one, 0, operation.nbytes)
+                if operation is last:
+                    cl.enqueue_copy(queue, result, buffer)
+            else:
+                live.pop(operation.id).release()
+        queue.finish()
+        if name.startswith(PEER):
+            note(name, allocator.managed_bytes, allocator.held_blocks + allocator.active_blocks)
+        return result
+
+    def note(name: str, peak: int, allocations: int) -> None:
+        facts[name] = {"peak_over_live": peak / peak_live, "driver_allocations": allocations}
+
+    def repeat(play: Callable[[], Any], count: int) -> Any:
+        return [play() for _ in range(count)][-1]
+
+    plays = {name: functools.partial(theirs, name) for name in peers.allocators(queue)}
+    contenders = {
+        name: functools.partial(repeat, p) for name, p in {"clmem": ours, **plays}.items()
+    }
+    return Case(
+        f"trace {path.stem}", contenders, lambda result: bool((result == 1).all()), 1, facts
+    )
