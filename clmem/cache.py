@@ -9,11 +9,12 @@ from .stats import Stats
 
 # A miss evicts until the pool holds no more than this many times the peak of requested bytes.
 BUDGET = 1.55
-# A request may take a block this many times its size...
-SLACK = 6
-# ...while live blocks waste at most this share of the peak. Size classes waste up to a quarter
-# more, and the two together stay within the budget.
-WASTE = 0.3
+# A request may take a block SLACK times its size, while live blocks waste at most WASTE of the
+# peak. Once growing would evict, reuse is worth more waste, up to all that the budget allows.
+SLACK, WASTE = 6, 0.3
+TIGHT_SLACK, TIGHT_WASTE = 3, BUDGET - 1
+# Size classes may go a little further before new blocks are made to measure.
+MOST_WASTE = 0.58
 # Blocks up to this size are too small for their waste to matter.
 TINY = 256
 # A block may waste one part in this many of the room that is left under the limit.
@@ -65,14 +66,18 @@ class Cache:
 
     def largest_fit(self, nbytes: int) -> int:
         """Return the capacity of the biggest free block that `nbytes` should take."""
-        spare = int(WASTE * self.peak_requested) - (self.live - self.requested)
-        most = max(size_class(nbytes), TINY, min(SLACK * nbytes, nbytes + spare))
+        peak, wasted, capacity = self.peak_requested, self.live - self.requested, size_class(nbytes)
+        most = max(capacity, TINY, min(SLACK * nbytes, nbytes + int(WASTE * peak) - wasted))
+        if self.reserved + capacity > BUDGET * peak:
+            most = max(most, min(TIGHT_SLACK * nbytes, nbytes + int(TIGHT_WASTE * peak) - wasted))
         return min(most, self._closest(nbytes))
 
     def new_capacity(self, nbytes: int) -> int:
         """Return the capacity of a new block for `nbytes`."""
         capacity = min(size_class(nbytes), self.largest)
-        return capacity if capacity <= self._closest(nbytes) else nbytes
+        wasted = self.live - self.requested + capacity - nbytes
+        is_affordable = wasted <= MOST_WASTE * max(self.peak_requested, self.requested + nbytes)
+        return capacity if is_affordable and capacity <= self._closest(nbytes) else nbytes
 
     def _closest(self, nbytes: int) -> int:
         return nbytes + max(0, self.limit - self.live - nbytes) // ROOM_PER_WASTE

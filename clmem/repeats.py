@@ -1,7 +1,7 @@
-"""Tells a loop that repeats its sizes from sizes that drift.
+"""Tells a loop that repeats its sizes from sizes that drift, or recur by chance.
 
 Eviction keeps drifting sizes from stranding memory, but in a loop it only causes the next
-round's misses. A miss that eviction has caused before is the sign of a loop.
+round's misses. A miss that eviction causes again and again, at a steady beat, is a loop.
 """
 
 from __future__ import annotations
@@ -9,19 +9,20 @@ from __future__ import annotations
 from typing import Any
 
 _REMEMBERED = 4096
-# One size missing again this often is a loop too, even if what is live around it changes.
-_REGRETS = 2
+# One size missing again this often is a loop too, in whatever order and company it comes.
+_REGRETS = 4
 # Eviction rests for this many rounds of a loop, so that the rest of it can settle.
-_ROUNDS_OF_REST = 2
+_ROUNDS_OF_REST = 3
 
 
 class Repeats:
     """Remembers recent misses. Time is counted in allocations."""
 
     def __init__(self) -> None:
-        self._situation_missed_at: dict[tuple[int, int], int] = {}
-        self._size_missed_at: dict[int, int] = {}
-        self._regrets: dict[int, int] = {}
+        # By size and live bytes: when it last missed, and how long after the time before.
+        self._situations: dict[tuple[int, int], tuple[int, int]] = {}
+        # By size: when it last missed, and how often eviction has made it miss.
+        self._sizes: dict[int, tuple[int, int]] = {}
         self._evicted_at: dict[int, int] = {}
         self._looping_until = -1
 
@@ -31,18 +32,20 @@ class Repeats:
     def note_miss(self, nbytes: int, capacity: int, live_bytes: int, now: int) -> bool:
         """Record a miss, and return whether it is part of a loop."""
         evicted_at = self._evicted_at.get(capacity, -1)
-        before = self._situation_missed_at.get((nbytes, live_bytes), now)
-        if before < evicted_at:
-            rest = _ROUNDS_OF_REST * (now - before)
-            self._looping_until = max(self._looping_until, now + rest)
-        if self._size_missed_at.get(nbytes, now) < evicted_at:
-            _remember(self._regrets, nbytes, self._regrets.get(nbytes, 0) + 1)
-        _remember(self._situation_missed_at, (nbytes, live_bytes), now)
-        _remember(self._size_missed_at, nbytes, now)
-        return now <= self._looping_until or self._regrets.get(nbytes, 0) >= _REGRETS
+
+        missed_at, beat = self._situations.get((nbytes, live_bytes), (now, 0))
+        gap = now - missed_at if missed_at < evicted_at else 0
+        if gap and beat and max(gap, beat) % min(gap, beat) == 0:
+            self._looping_until = max(self._looping_until, now + _ROUNDS_OF_REST * gap)
+        _remember(self._situations, (nbytes, live_bytes), (now, gap or beat))
+
+        missed_at, regrets = self._sizes.get(nbytes, (now, 0))
+        regrets += missed_at < evicted_at
+        _remember(self._sizes, nbytes, (now, regrets))
+        return now <= self._looping_until or regrets >= _REGRETS
 
 
-def _remember(table: dict[Any, int], key: object, value: int) -> None:
+def _remember(table: dict[Any, Any], key: object, value: object) -> None:
     table[key] = value
     if len(table) > _REMEMBERED:
         # Thinning, unlike dropping the oldest, keeps a sample of a loop of any length.
