@@ -122,7 +122,8 @@ class Allocator:
 
     def _reuse(self, request: Request) -> Lease | None:
         core, cache, returns = self._core, self._cache, self._returns
-        core.check_open()
+        if core.is_closed:
+            core.check_open()
         if not request.least:
             cache.allocations += 1
             return self._new_lease(request.owner, Block(0))

@@ -26,7 +26,7 @@ class Buffer(Handle):
     """Pooled device memory in C order. A context manager that releases it."""
 
     __slots__ = ()
-    _is_linear = True
+    _is_linear = _is_whole = True
 
     @sheds_frames
     def fill(
@@ -138,6 +138,7 @@ class View(Buffer):
     """Some rows of a buffer. It is ordered as its whole parent, and dies with it."""
 
     __slots__ = ("_offset", "_parent", "_parent_layout")
+    _is_whole = False
     _offset: int
     _parent: Buffer
     _parent_layout: Layout

@@ -66,11 +66,20 @@ class Cache:
 
     def largest_fit(self, nbytes: int) -> int:
         """Return the capacity of the biggest free block that `nbytes` should take."""
-        peak, wasted, capacity = self.peak_requested, self.live - self.requested, size_class(nbytes)
-        most = max(capacity, TINY, min(SLACK * nbytes, nbytes + int(WASTE * peak) - wasted))
+        # Written without min and max, which would double the cost of this on the hot path.
+        peak, capacity = self.peak_requested, size_class(nbytes)
+        # The waste that is allowed, less the waste that there is, comes on top of the request.
+        base = nbytes - (self.live - self.requested)
+        most, cap = base + int(WASTE * peak), SLACK * nbytes
+        most = most if most < cap else cap
         if self.reserved + capacity > BUDGET * peak:
-            most = max(most, min(TIGHT_SLACK * nbytes, nbytes + int(TIGHT_WASTE * peak) - wasted))
-        return min(most, self._closest(nbytes))
+            tight, cap = base + int(TIGHT_WASTE * peak), TIGHT_SLACK * nbytes
+            tight = tight if tight < cap else cap
+            most = most if most > tight else tight
+        least = capacity if capacity > TINY else TINY
+        most = most if most > least else least
+        closest = self._closest(nbytes)
+        return most if most < closest else closest
 
     def new_capacity(self, nbytes: int) -> int:
         """Return the capacity of a new block for `nbytes`."""
@@ -80,7 +89,8 @@ class Cache:
         return capacity if is_affordable and capacity <= self._closest(nbytes) else nbytes
 
     def _closest(self, nbytes: int) -> int:
-        return nbytes + max(0, self.limit - self.live - nbytes) // ROOM_PER_WASTE
+        room = self.limit - self.live - nbytes
+        return nbytes + room // ROOM_PER_WASTE if room > 0 else nbytes
 
     def is_piling_up(self, busy: Shelf, capacity: int) -> bool:
         """Return whether a request should take a block from `busy` instead of a new one."""

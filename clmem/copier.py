@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .sizes import round_up
 
 # Below this, waking threads costs more than they save.
-_PARALLEL_FROM = 4 << 20
+PARALLEL_FROM = 4 << 20
 _SMALLEST_PIECE = 1 << 20
 _MOST_THREADS = 8
 
@@ -36,7 +36,7 @@ class Copier:
     ) -> Iterator[slice]:
         """Copy bytes, and yield each part of `target` as soon as it is ready."""
         nbytes = len(source)
-        count = min(self._threads, nbytes // _SMALLEST_PIECE) if nbytes >= _PARALLEL_FROM else 1
+        count = min(self._threads, nbytes // _SMALLEST_PIECE) if nbytes >= PARALLEL_FROM else 1
         step = round_up(-(-nbytes // count), 4096)
         pieces = [slice(start, start + step) for start in range(0, nbytes, step)]
         futures: list[Future[None] | None] = [None]
@@ -60,7 +60,7 @@ class Copier:
 
     def assign(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         """Copy a contiguous array into one of the same shape and dtype, with any strides."""
-        if source.nbytes < _PARALLEL_FROM or not target.flags.c_contiguous:
+        if source.nbytes < PARALLEL_FROM or not target.flags.c_contiguous:
             target[...] = source
             return
         to_bytes, from_bytes = (np.asarray(a).reshape(-1).view(np.uint8) for a in (target, source))

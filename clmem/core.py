@@ -12,6 +12,7 @@ Lock rules:
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable
@@ -34,7 +35,7 @@ from .stats import Stats
 from .timeline import Command, Timeline
 from .tracker import Tracker, failure_error
 from .trimmer import Trimmer
-from .waiting import poll
+from .waiting import may_block, poll, poll_event
 
 if TYPE_CHECKING:
     from .check import Checker
@@ -119,9 +120,9 @@ class Core:
 
     def empty_trash(self) -> None:
         try:
-            while True:
+            while self.trash:
                 self.trash.pop()
-        except IndexError:
+        except IndexError:  # Another thread was quicker.
             pass
 
     def perform(self, nbytes: int, work: Callable[..., T], *arguments: Any) -> T:
@@ -147,7 +148,8 @@ class Core:
             housekeeper.wake()
             self.is_watched = True
 
-    def after_launch(self, timeline: Timeline) -> None:
+    def tend(self, timeline: Timeline) -> None:
+        """Follow up on a command that took a short way past `Tracker.enqueue`."""
         self.watch()
         if len(timeline.commands) > timeline.retire_above:
             self.locked(self.tracker.retire, timeline)
@@ -188,10 +190,13 @@ class Core:
     def wait(self, command: Command) -> None:
         """Wait until `command` has ended. Raise DeviceError if its result is lost."""
         self.flush(command)
-        event, status = command.event, driver.STATUS
+        event = command.event
         try:
+            if event is not None and self.traits.can_block and may_block():
+                with contextlib.suppress(cl.Error):  # A failure shows in the status, below.
+                    event.wait()
             while event is not None:
-                ended = poll(lambda: event.get_info(status) <= 0, _FAILURE_CHECK_SECONDS)
+                ended = poll_event(event, _FAILURE_CHECK_SECONDS)
                 if ended and self.locked(self._retire, command):
                     break
                 if failed := command.failed_status():
@@ -203,7 +208,7 @@ class Core:
 
     def _retire(self, command: Command) -> bool:
         if command.timeline.in_order:
-            self.tracker.retire(command.timeline)
+            self.tracker.retire_in_order(command.timeline)
         return command.event is None or self.tracker.retire_through(command)
 
     def wait_for_all(self) -> None:

@@ -49,6 +49,8 @@ class Traits:
     hold_sub_buffers: bool
     # Intel aborts at exit over a callback on an event that is still held back.
     arm_only_running: bool
+    # NVIDIA: `Event.wait` also waits for other queues' kernels.
+    can_block: bool
     # Oclgrind is not thread-safe, runs commands inside flush, and reports no map count.
     is_simulator: bool
 
@@ -65,6 +67,7 @@ def traits_of(device: cl.Device) -> Traits:
         release_waits="NVIDIA" in platform,
         hold_sub_buffers="NVIDIA" not in platform,
         arm_only_running="Intel" in platform,
+        can_block="NVIDIA" not in platform,
         is_simulator="Oclgrind" in platform,
     )
 

@@ -62,6 +62,8 @@ class Handle:
     _epitaph: str
     # Whether a transfer can be cut into pieces at any byte.
     _is_linear: ClassVar[bool] = False
+    # Whether it is linear, starts where its block's contents do, and holds its own lease.
+    _is_whole: ClassVar[bool] = False
 
     def __init__(self) -> None:
         raise ArgumentError(f"{type(self).__name__} objects come from a Pool's methods.")
@@ -119,7 +121,7 @@ class Handle:
             raise self._dead_error()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, exception_type: object, exception: object, trace: object) -> None:
         self.release()
 
     @sheds_frames
@@ -129,7 +131,6 @@ class Handle:
         """Copy in an array of the same shape and dtype. It is yours again on return."""
         transfer.write(self, array, queue, wait_for)
 
-    @sheds_frames
     def read(
         self,
         out: NDArray[Any] | None = None,
@@ -138,7 +139,12 @@ class Handle:
         wait_for: Events = None,
     ) -> NDArray[Any]:
         """Wait for the contents, and return them in `out` or in a new array."""
-        return transfer.read(self, out, queue, wait_for)
+        try:
+            return transfer.read(self, out, queue, wait_for)
+        except OutOfMemoryError as error:  # As `sheds_frames` does, without the cost of a call.
+            traceback.clear_frames(error.__traceback__)
+            del self, out
+            raise
 
     @sheds_frames
     def write_async(

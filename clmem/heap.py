@@ -27,6 +27,7 @@ _LARGEST_STEP = 1 << 30
 # The high bits of an address number its chunk.
 _OFFSET_BITS = 48
 _PENDING_PER_LOOK = 4
+_RECENT = 4
 # After the driver has refused to pin, transfers don't ask it again for this long.
 _REFUSAL_SECONDS = 1.0
 
@@ -139,12 +140,11 @@ class Heap:
         self._keep = None
         inbox = self._inbox
         # A loop asks for what it has just dropped, which needs no merging and splitting.
-        for index in range(len(inbox) - 1, max(len(inbox) - 4, -1), -1):
-            claim = inbox[index]
+        for claim in inbox[:_RECENT]:
             parcel = claim.parcel
-            is_current = self._parcels.get(parcel) is claim
-            if len(parcel.memory) == nbytes and is_current and not parcel.is_in_use():
-                del inbox[index]
+            is_alike = len(parcel.memory) == nbytes and self._parcels.get(parcel) is claim
+            if is_alike and not parcel.is_in_use():
+                inbox.remove(claim)
                 return self._hand_out(parcel)
         self.catch_up()
         size = round_up(nbytes, self._alignment)

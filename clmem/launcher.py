@@ -63,7 +63,7 @@ def launch(global_size, local_size, global_offset, queue, arguments):
             core.tracker.fence(timeline, ({reads} {writes}))
             raise
     if len(timeline.commands) > timeline.retire_above or not core.is_watched:
-        core.after_launch(timeline)
+        core.tend(timeline)
     return event
 """
 

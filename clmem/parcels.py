@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 from typing import Any
 
@@ -30,12 +29,11 @@ class Parcel:
         transfers = self.transfers
         transfers.append(command)
         # Other threads may append meanwhile; removing by value cannot lose their entries.
-        for _ in range(2):
-            oldest = transfers[0] if transfers else command
-            if oldest.event is not None:
-                break
-            with contextlib.suppress(ValueError):
+        try:
+            while (oldest := transfers[0]).event is None:
                 transfers.remove(oldest)
+        except (IndexError, ValueError):
+            pass
 
     def is_in_use(self) -> bool:
         """Call only once the owner is gone."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, SupportsIndex
 
+import numpy as np
 import pyopencl as cl
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -22,7 +23,7 @@ from .geometry import LARGEST_SIZE, checked_geometry
 from .handle import Events
 from .host import HostPool, physical_memory
 from .launch import launch
-from .layout import Shape, as_array, layout_of, layouts
+from .layout import Layout, Shape, as_array, layout_of, layouts
 from .pitched import Pitched, pitch_for
 from .pressure import Hook, Hooks
 from .program import Builder, Kernel, Program, twin_for
@@ -107,13 +108,12 @@ class Pool:
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
     ) -> Buffer:
         """Return a buffer that may hold old data."""
-        # This is the hottest path, so `layout_of` and `Buffer._blank` are written out in it.
-        try:
-            layout = layouts[shape, dtype] if type(shape) is int else layout_of(shape, dtype)
-        except (KeyError, TypeError):
-            layout = None
+        return self._allocate(layout_of(shape, dtype), queue)
+
+    def _allocate(self, layout: Layout, queue: cl.CommandQueue | None) -> Buffer:
+        # This is the hottest path, so `Buffer._blank` is written out in it.
         buffer = _new(Buffer)
-        buffer._layout = layout = layout or layout_of(shape, dtype)
+        buffer._layout = layout
         buffer._pool = self
         buffer._core = core = self._core
         if queue is None:
@@ -138,9 +138,15 @@ class Pool:
 
     def upload(self, array: ArrayLike, *, queue: cl.CommandQueue | None = None) -> Buffer:
         """Return a buffer with a copy of `array`, which is yours again on return."""
-        source = as_array(array, "upload()")
-        buffer = self.empty(source.shape, source.dtype, queue=queue)
-        _completed(buffer, transfer.send, buffer, buffer._layout, buffer._timeline, source, ())
+        source = array if type(array) is np.ndarray else as_array(array, "upload()")
+        key = source.shape, source.dtype
+        layout = layouts.get(key) or layout_of(*key)
+        buffer = self._allocate(layout, queue)
+        try:
+            transfer.send(buffer, layout, buffer._timeline, source, ())
+        except BaseException:
+            buffer.release()
+            raise
         return buffer
 
     def pitched(

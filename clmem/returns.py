@@ -46,8 +46,9 @@ class Returns:
     def drain(self) -> None:
         """End the leases that were released or dropped since the last call."""
         inbox = self._core.inbox
-        for _ in range(min(len(self.mapped), _MAPPED_PER_DRAIN)):
-            inbox.append(self.mapped.popleft())
+        if self.mapped:
+            for _ in range(min(len(self.mapped), _MAPPED_PER_DRAIN)):
+                inbox.append(self.mapped.popleft())
         # Others append meanwhile, but only the lock's holder removes.
         leases = inbox[:]
         for lease in leases:

@@ -141,7 +141,7 @@ class Tracker:
         """Retire the commands on one queue that have ended."""
         commands = timeline.commands
         if timeline.in_order:
-            self._retire_in_order(timeline)
+            self.retire_in_order(timeline)
         else:
             # A sweep from end to end is paid for by the commands that doubled the backlog.
             misses = len(commands) if len(commands) > timeline.retire_above else _LOOKAHEAD
@@ -154,7 +154,7 @@ class Tracker:
                         return
         timeline.retire_above = len(commands) * (1 if timeline.in_order else 2) + BATCH
 
-    def _retire_in_order(self, timeline: Timeline) -> None:
+    def retire_in_order(self, timeline: Timeline) -> None:
         commands = timeline.commands
         newest = None
         has_pending = self._cache.pending
@@ -177,9 +177,12 @@ class Tracker:
                     command.reads = command.writes = ()
             commands.popleft()
         if newest is not None:
-            # A polled status is no synchronization point. This is one, and returns at once.
-            newest.wait()
             self.retired += 1
+            timeline.retire_above = len(commands) + BATCH
+            # A polled status is no synchronization point, but a wait is, and returns at once.
+            # A host transfer's event waits as it is dropped, without giving up the GIL.
+            if type(newest) is not cl.NannyEvent:
+                newest.wait()
 
     def retire_through(self, command: Command) -> bool:
         """Retire `command` if it has ended, after what it waited for. Return whether it is."""
