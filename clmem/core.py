@@ -155,9 +155,9 @@ class Core:
             self.locked(self.tracker.retire, timeline)
 
     def own_queue(self) -> cl.CommandQueue:
-        """Needs the lock."""
+        """Return a queue that no user's command can hold up. Needs the lock."""
         if self._own_queue is None:
-            self._own_queue = driver.OwnQueue(self.context, self.device)
+            self._own_queue = driver.own(cl.CommandQueue(self.context, self.device))
         return self._own_queue
 
     def catch_up(self) -> None:

@@ -26,14 +26,18 @@ _OUT_OF_MEMORY = (
 )
 # NVIDIA mishandles fills of 2 GiB or more.
 LARGEST_FILL = 1 << 30
+OWN = object()
 
 
 class DriverShortageError(DeviceError):
     """The driver said that it is out of memory, which the recovery ladder may mend."""
 
 
-class OwnQueue(cl.CommandQueue):
-    """A queue that clmem keeps to itself, so that no user's command can hold it up."""
+def own(queue: Any) -> cl.CommandQueue:
+    """Mark a queue's wrapper as clmem's, so that `install` does not take it for a user's."""
+    queue._clmem_mark = OWN
+    marked: cl.CommandQueue = queue
+    return marked
 
 
 @dataclass(frozen=True)

@@ -1,59 +1,59 @@
-"""Makes clmem the allocator of every pyopencl array that is given none."""
+"""Makes clmem the allocator of every pyopencl array that is given none.
+
+OpenCL cannot list a context's queues, and pyopencl's constructor cannot be hooked. So a queue is
+learned where it is used: by an array, or by any of pyopencl's enqueue functions.
+"""
 
 from __future__ import annotations
 
 import functools
-import gc
 import threading
-import warnings
 from typing import Any
 
 import pyopencl as cl
+from pyopencl import _cl
 from pyopencl.array import Array
 
-from .driver import OwnQueue
+from .driver import OWN
 from .pool import Pool
 
+# Guards `_patches`, and the making of pools.
+_lock = threading.RLock()
+_patches: _Patches | None = None
 
-class Installation:
-    """An active `install`. A context manager that uninstalls it."""
+
+class _Patches:
+    """The changes to pyopencl, and the pools behind them. Nested installations share one."""
 
     def __init__(self) -> None:
-        self._is_active = True
-        # By context. None for one with several devices, which no single pool can serve.
-        self._pools: dict[int, Pool | None] = {}
-        # Keeps each key's address from being used again.
-        self._contexts: list[cl.Context] = []
-        self._lock = threading.RLock()
-        self._patches = [
-            (Array, Array.__init__, self._array_init(Array.__init__)),
-            (cl.CommandQueue, cl.CommandQueue.__init__, self._queue_init(cl.CommandQueue.__init__)),
-        ]
-        for cls, _, patched in self._patches:
-            cls.__init__ = patched  # type: ignore[misc]
+        self.users = 0
+        # By the context's address. The context is held so that the address stays its own. There
+        # is no pool for a context of several devices.
+        self.pools: dict[int, tuple[cl.Context, Pool | None]] = {}
+        # Marks a queue as known to its pool. Not `self`, or each queue would hold all pools.
+        self._mark = object()
+        self._undo: list[tuple[Any, str, Any, Any]] = []
+        self._replace(Array, "__init__", self._array_init(Array.__init__))
+        for name, function in list(vars(_cl).items()):
+            if name.lstrip("_").startswith("enqueue_"):
+                watched = self._watched(function)
+                self._replace(_cl, name, watched)
+                if getattr(cl, name, None) is function:
+                    self._replace(cl, name, watched)
 
-    @property
-    def pools(self) -> list[Pool]:
-        """One pool for each context in which an array has been allocated."""
-        return [pool for pool in list(self._pools.values()) if pool is not None]
+    def _replace(self, holder: Any, name: str, patched: Any) -> None:
+        self._undo.append((holder, name, getattr(holder, name), patched))
+        setattr(holder, name, patched)
 
-    def uninstall(self) -> None:
-        """Give new arrays pyopencl's own allocation again. Existing ones stay valid."""
-        self._is_active = False
-        for cls, original, patched in self._patches:
-            # Under a later patch, ours has to stay in the chain. It does nothing there.
-            if cls.__dict__["__init__"] is patched:
-                cls.__init__ = original  # type: ignore[misc]
-
-    def __enter__(self) -> Installation:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.uninstall()
+    def undo(self) -> None:
+        for holder, name, original, patched in self._undo:
+            # Under someone else's later patch, ours has to stay in the chain.
+            if getattr(holder, name) is patched:
+                setattr(holder, name, original)
 
     def _array_init(self, original: Any) -> Any:
         @functools.wraps(original)
-        def __init__(  # noqa: N807
+        def init(
             array: Array,
             cq: Any,
             shape: Any,
@@ -64,59 +64,76 @@ class Installation:
             *args: Any,
             **kwargs: Any,
         ) -> None:
-            if self._is_active and allocator is None and data is None:
-                place = cq or kwargs.get("_queue") or kwargs.get("_context")
-                if isinstance(place, cl.CommandQueue):
-                    allocator = self._pool_for(place.context, place)
-                elif isinstance(place, cl.Context):
-                    allocator = self._pool_for(place, None)
+            place = cq or kwargs.get("_queue") or kwargs.get("_context")
+            if self.users and allocator is None and data is None:
+                allocator = self._pool_for(place)
+            self._learn(place)
             original(array, cq, shape, dtype, order, allocator, data, *args, **kwargs)
 
-        return __init__
+        return init
 
-    def _queue_init(self, original: Any) -> Any:
-        def __init__(queue: cl.CommandQueue, *args: Any, **kwargs: Any) -> None:  # noqa: N807
-            original(queue, *args, **kwargs)
-            if self._is_active and not isinstance(queue, OwnQueue):
-                with self._lock:
-                    pool = self._pools.get(queue.context.int_ptr)
-                if pool is not None and not pool._core.is_closed:
-                    pool.add_queue(queue)
+    def _watched(self, original: Any) -> Any:
+        def enqueue(*args: Any, **kwargs: Any) -> Any:
+            self._learn(args[0] if args else kwargs.get("queue"))
+            return original(*args, **kwargs)
 
-        return __init__
+        return enqueue
 
-    def _pool_for(self, context: cl.Context, queue: cl.CommandQueue | None) -> Pool | None:
+    def _learn(self, queue: Any) -> None:
+        mark = getattr(queue, "_clmem_mark", None)
+        if mark is self._mark or mark is OWN or not isinstance(queue, cl.CommandQueue):
+            return
+        _, pool = self.pools.get(queue.context.int_ptr, (None, None))
+        if pool is not None and not pool._core.is_closed:
+            pool.add_queue(queue)
+            queue._clmem_mark = self._mark  # type: ignore[attr-defined]
+
+    def _pool_for(self, place: Any) -> Pool | None:
+        queue = place if isinstance(place, cl.CommandQueue) else None
+        context = place if queue is None else queue.context
+        if not isinstance(context, cl.Context):
+            return None
         key = context.int_ptr
-        if key not in self._pools:
-            with self._lock:
-                if key not in self._pools:
-                    self._contexts.append(context)
+        if key not in self.pools:
+            with _lock:
+                if key not in self.pools:
                     is_single = len(context.devices) == 1
-                    self._pools[key] = _new_pool(context, queue) if is_single else None
-        return self._pools[key]
+                    pool = Pool(queue or cl.CommandQueue(context)) if is_single else None
+                    self.pools[key] = context, pool
+        return self.pools[key][1]
 
 
-def _new_pool(context: cl.Context, queue: cl.CommandQueue | None) -> Pool:
-    with warnings.catch_warnings():
-        # pyopencl warns when a queue is touched after its `with` block, but it may still be used.
-        warnings.simplefilter("ignore")
-        # OpenCL cannot list a context's queues. Later ones announce themselves when made.
-        queues = [
-            other
-            for other in gc.get_objects()
-            if issubclass(type(other), cl.CommandQueue) and _is_users_queue(other, context)
-        ]
-        pool = Pool(queue or (queues[0] if queues else cl.CommandQueue(context)))
-        for other in queues:
-            pool.add_queue(other)
-    return pool
+class Installation:
+    """An active `install`. A context manager that uninstalls it."""
 
+    def __init__(self) -> None:
+        global _patches
+        with _lock:
+            self._patches = _patches = _patches or _Patches()
+            self._patches.users += 1
+            self._is_active = True
 
-def _is_users_queue(queue: cl.CommandQueue, context: cl.Context) -> bool:
-    try:
-        return not isinstance(queue, OwnQueue) and queue.context == context
-    except (TypeError, cl.Error):  # Its constructor has failed, or is still running.
-        return False
+    @property
+    def pools(self) -> list[Pool]:
+        """One pool for each context in which an array has been allocated."""
+        return [pool for _, pool in list(self._patches.pools.values()) if pool is not None]
+
+    def uninstall(self) -> None:
+        """Give new arrays pyopencl's own allocation again. Existing ones stay valid."""
+        global _patches
+        with _lock:
+            if self._is_active:
+                self._is_active = False
+                self._patches.users -= 1
+                if not self._patches.users:
+                    self._patches.undo()
+                    _patches = None
+
+    def __enter__(self) -> Installation:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.uninstall()
 
 
 def install() -> Installation:

@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from .blocks import Block, Shelf
-from .driver import status_of
+from .driver import own, status_of
 
 # Finished commands are retired in batches of this many: asking about one that is still running
 # costs as much as half a launch.
@@ -48,7 +48,7 @@ class Timeline:
 
     def __init__(self, queue: cl.CommandQueue, refresh: Callable[[], None]) -> None:
         # A wrapper of our own: the user's stops working when its `with` block ends.
-        self.queue = cl.CommandQueue.from_int_ptr(queue.int_ptr)
+        self.queue = own(cl.CommandQueue.from_int_ptr(queue.int_ptr))
         out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.in_order = not self.queue.properties & out_of_order
         # Has the pool retire what has ended. Call it with no lock held.
