@@ -14,7 +14,7 @@ import clmem
 
 SOURCE = "kernel void twice(global float *x) { x[get_global_id(0)] *= 2; }"
 TILE_SIZE = 1 << 16
-TILES, THREADS, REQUESTS = 40, 4, 400
+TILES, THREADS, REQUESTS = 24, 4, 100
 
 
 def compute_tile(number):
