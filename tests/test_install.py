@@ -1,7 +1,5 @@
 """``install()`` pools the arrays of code that names no allocator, and finds its queues."""
 
-import gc
-
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -11,10 +9,24 @@ from numpy.testing import assert_array_equal
 
 import clmem
 
-from .hazards import DATA, NBYTES, contents, copy, plain_buffer, plain_builds, scribble
-from .support import open_gate
+from .hazards import (
+    COUNT,
+    DATA,
+    JUNK,
+    NBYTES,
+    contents,
+    copy,
+    fill,
+    give_time,
+    plain_buffer,
+    plain_builds,
+    scribble,
+)
+from .support import SOURCE, open_gate
 
 pytestmark = plain_builds
+
+UNPATCHED_FILL = cl._cl._enqueue_fill_buffer
 
 
 @pytest.fixture
@@ -86,7 +98,7 @@ def test_pyopencls_own_errors_still_come_through(install):
     with pytest.raises(TypeError, match="queue or a context"):
         small_array("a queue")
     with pytest.raises(TypeError):
-        cl.CommandQueue("a context")
+        cl.enqueue_nd_range_kernel("a queue")
 
 
 @pytest.mark.parametrize("made", ["before install", "before the pool", "after the pool"])
@@ -100,17 +112,46 @@ def test_a_queue_is_found_whenever_it_was_made(install, make_queue, make_gate, m
     assert_array_equal(copy_across_reuse(first, second, make_gate(), source), DATA)
 
 
-def test_a_queue_from_another_library_is_found_by_its_arrays(install, make_queue, make_gate):
-    first, second = make_queue(), make_queue()
+@pytest.mark.parametrize("use", ["kernel", "fill", "array"])
+def test_a_queue_is_found_however_it_is_used(install, make_queue, make_gate, use):
+    first, second, gate = make_queue(), make_queue(), make_gate()
+    kernel = cl.Kernel(cl.Program(first.context, SOURCE).build(), "set")
+    kernel(first, (COUNT,), None, plain_buffer(first.context), np.int32(1)).wait()
     install()
-    # Frozen objects cannot be listed, and so are as hidden as a queue that C code has made.
-    gc.freeze()
-    try:
-        small_array(first)
-    finally:
-        gc.unfreeze()
-    source = [cla.to_device(second, DATA)]
-    assert_array_equal(copy_across_reuse(first, second, make_gate(), source), DATA)
+    x = cla.to_device(first, DATA)
+    pool = x.allocator
+    if use == "kernel":
+        late = kernel(second, (COUNT,), None, x.data, np.int32(1), wait_for=[gate])
+    elif use == "fill":
+        late = fill(second, x.data, 1, [gate])
+    else:
+        # A library that enqueues from C shows its queue only through its arrays.
+        late = UNPATCHED_FILL(x.with_queue(second).queue, x.data, np.int32(1), 0, NBYTES, [gate])
+    del x
+    new, scribbled = scribble(pool, first)
+    open_gate(gate)
+    late.wait()
+    assert (contents(first, new, [scribbled]) == JUNK).all()
+
+
+def test_a_new_queue_waits_for_a_block_that_was_lent_busy(install, make_queue, make_gate):
+    install()
+    first, gate = make_queue(), make_gate()
+    target = plain_buffer(first.context)
+    copy(first, target, cla.to_device(first, DATA).data, [gate])
+    new = cla.empty(first, COUNT, np.int32)
+    give_time(fill(second := make_queue(), new.data, JUNK))
+    open_gate(gate)
+    assert_array_equal(contents(first, target), DATA)
+    second.finish()
+
+
+def test_a_pool_of_ones_own_works_beside_it(install, pool):
+    installation = install()
+    x, y = cla.to_device(pool.queue, DATA), pool.zeros(COUNT, np.int32)
+    pool.run(pool.build(SOURCE).copy, COUNT, x, y)
+    assert_array_equal(y.read(), DATA)
+    assert installation.pools == [x.allocator] != [pool]
 
 
 def test_the_pool_outlasts_the_with_block_of_its_first_queue(install, context):
@@ -122,14 +163,17 @@ def test_the_pool_outlasts_the_with_block_of_its_first_queue(install, context):
 
 
 def test_uninstall_restores_pyopencl_and_leaves_arrays_valid(install, make_queue):
-    queue, originals = make_queue(), (cla.Array.__init__, cl.CommandQueue.__init__)
+    def entry_points():
+        return cla.Array.__init__, cl.enqueue_nd_range_kernel, dict(vars(cl._cl))
+
+    queue, originals = make_queue(), entry_points()
     with install() as installation:
         x = cla.to_device(queue, DATA)
-    assert (cla.Array.__init__, cl.CommandQueue.__init__) == originals
+    assert entry_points() == originals
     assert small_array(queue).allocator is None
     assert_array_equal((x + x).get(), 2 * DATA)
     installation.uninstall()
-    assert (cla.Array.__init__, cl.CommandQueue.__init__) == originals
+    assert entry_points() == originals
 
 
 def test_an_exception_uninstalls(install, make_queue):
@@ -138,11 +182,11 @@ def test_an_exception_uninstalls(install, make_queue):
     assert small_array(make_queue()).allocator is None
 
 
-def test_the_innermost_installation_serves(install, make_queue):
+def test_nested_installations_share_their_pools(install, make_queue):
     queue = make_queue()
     with install() as outer:
         with install() as inner:
-            assert small_array(queue).allocator is inner.pools[0]
+            assert small_array(queue).allocator is inner.pools[0] is outer.pools[0]
         assert small_array(queue).allocator is outer.pools[0]
     assert small_array(queue).allocator is None
 
