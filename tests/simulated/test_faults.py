@@ -1,0 +1,133 @@
+"""One refused driver call, or one Ctrl-C, at each point of short programs in turn."""
+
+import contextlib
+import gc
+import itertools
+
+import numpy as np
+import pytest
+
+from ..model import EFFORT
+from ..support import KiB
+from .device import DISCRETE, NO_MEMORY, SHARED
+from .troubles import Interrupt, Refusal
+from .world import SimulatedModel, World
+
+INVALID_VALUE = -30
+# Leaves blocks busy, live and released, for the program to meet.
+BEFORE = "upload replace_while_busy fill"
+# Takes over whatever the program has let go of.
+AFTER = "upload zeros host_array lend"
+PROGRAMS = {
+    "allocate": "zeros upload release empty scope pitched image",
+    "launch": "run_in_place run_in_place run_copy run_with_host_arrays run_in_place",
+    "transfer": "write write_async read_async host_array read write_async host_array",
+    "reshape": "view copy_from resize resize drop fill",
+    "lend": "lend drop lend add_queue borrow release lend",
+    "tidy": "release trim offer_to_hook host_array stats report finish",
+}
+SETUPS = [
+    {"queues": 1},
+    {"queues": 3},
+    {"queues": 2, "limit": 6 * KiB},
+    {"queues": 1, "out_of_order": True},
+]
+
+
+class TroubledModel(SimulatedModel):
+    def begin_step(self):
+        super().begin_step()
+        self.expect_wait()
+
+    def judge_shortage(self, error):
+        assert self.limit, f"One refusal is no reason to give up: {error}"
+
+
+def play(model, steps, seed, trouble=None):
+    for number, operation in enumerate(steps.split()):
+        if trouble is None:
+            model.perform(operation, f"{seed} {number}")
+        else:
+            trouble.attempt(model.world, model.perform, operation, f"{seed} {number}")
+
+
+def run_program(trouble, kind, program, seed):
+    model = TroubledModel(World(kind, seed), **SETUPS[seed % len(SETUPS)])
+    play(model, BEFORE, seed)
+    play(model, PROGRAMS[program], seed, trouble)
+    gc.collect()
+    play(model, AFTER, seed)
+    model.close()
+
+
+def open_and_close(trouble, kind):
+    world, pools = World(kind), []
+    world.device.eagerness = 0.5
+
+    def build():
+        pools.append(world.pool(host_limit=16 * KiB))
+        with contextlib.suppress(world.clmem.BuildError):
+            pools[0].build("kernel void set(global int *y, int value) {}")
+
+    trouble.attempt(world, build)
+    for pool in pools:
+        buffers = [pool.empty(256, np.int32, queue=queue) for queue in (None, world.queue(True))]
+        for buffer in buffers:
+            buffer.write_async(pool.host.zeros(256, np.int32))
+        buffers.pop().release()
+        trouble.attempt(world, pool.close)
+        pool.close()
+    world.assert_clean()
+
+
+def refusals(seed):
+    for count in itertools.count(1):
+        yield Refusal(count, NO_MEMORY if (count + seed // len(SETUPS)) % 2 else INVALID_VALUE)
+
+
+def try_all(troubles, run, *arguments):
+    """Run a program once for each point at which it meets trouble. Return their number."""
+    for count, trouble in enumerate(troubles):
+        try:
+            run(trouble, *arguments)
+        except Exception as error:
+            raise AssertionError(f"{arguments}: {trouble}") from error
+        if trouble.place is None:
+            return count
+
+
+def interrupts(tried):
+    while True:
+        yield Interrupt(tried)
+
+
+def cases(program):
+    """Return devices and seeds. With the least effort, the programs share them out."""
+    first = list(PROGRAMS).index(program)
+    if EFFORT == 1:
+        return [(SHARED if first % 3 == 1 else DISCRETE, first)]
+    return itertools.product((SHARED, DISCRETE), range(first, first + EFFORT))
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_refused_driver_call_leaks_and_corrupts_nothing(program):
+    for kind, seed in cases(program):
+        assert try_all(refusals(seed), run_program, kind, program, seed) > 5
+
+
+def test_ctrl_c_leaves_the_pool_usable_and_its_books_right():
+    tried = set()
+    for program in PROGRAMS:
+        for kind, seed in cases(program):
+            if EFFORT > 1:
+                tried.clear()
+            try_all(interrupts(tried), run_program, kind, program, seed)
+    assert len(tried) > 100
+
+
+def test_a_refusal_while_opening_or_closing_leaks_nothing(kind):
+    assert try_all(refusals(0), open_and_close, kind) > 20
+
+
+def test_ctrl_c_while_opening_or_closing_leaks_nothing():
+    assert try_all(interrupts(set()), open_and_close, DISCRETE) > 100
