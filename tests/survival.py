@@ -1,0 +1,97 @@
+"""Helpers for the tests of threads, pressure, failures and interruptions."""
+
+import contextlib
+import gc
+import os
+import sys
+import threading
+from concurrent.futures import Future
+
+import clmem
+
+_PACKAGE = os.path.dirname(clmem.__file__) + os.sep
+
+
+def start(function, *arguments):
+    """Call `function` on a new thread, which cannot hold up the exit, and return a future."""
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def together(*functions):
+    """Call the functions at the same moment, each on a new thread, and return their results."""
+    barrier = threading.Barrier(len(functions))
+
+    def work(function):
+        barrier.wait()
+        return function()
+
+    futures = [start(work, function) for function in functions]
+    return [future.result(30) for future in futures]
+
+
+@contextlib.contextmanager
+def collector_off():
+    """Only explicit collections run in the block, and those pass over all older objects."""
+    gc.disable()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        gc.enable()
+
+
+class Cycle:
+    """Holds objects until the collector runs."""
+
+    def __init__(self, *held):
+        self.held, self.cycle = held, self
+
+
+@contextlib.contextmanager
+def intrusion(step, intrude):
+    """Call `intrude` once, at clmem's `step`-th call or return from C on this thread.
+
+    Those are the places where Python runs signal handlers and finalizers, and switches threads.
+    Gives a list, which stays empty if the block had fewer steps.
+    """
+    reached = []
+
+    def count(frame, event, _):
+        nonlocal step
+        is_ours = frame.f_code.co_filename.startswith((_PACKAGE, "<clmem"))
+        is_generator = frame.f_code.co_flags & 0x20
+        if is_ours and (event == "c_return" or (event == "call" and not is_generator)):
+            step -= 1
+            if step == -1:
+                reached.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+                intrude()
+
+    sys.setprofile(count)
+    try:
+        yield reached
+    finally:
+        sys.setprofile(None)
+
+
+def assert_all_returns(pool):
+    """With every handle and array gone, the books must come down to nothing."""
+    pool.finish()
+    for memory in (pool, pool.host):
+        stats = memory.stats()
+        assert (stats.requested_bytes, stats.live_bytes) == (0, 0), stats
+        memory.trim()
+    pool.finish()
+    for memory in (pool, pool.host):
+        stats = memory.stats()
+        assert (stats.reserved_bytes, stats.pending_bytes, stats.idle_bytes) == (0, 0, 0), stats
+        assert stats.driver_allocations == stats.driver_releases, stats
