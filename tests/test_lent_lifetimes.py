@@ -167,9 +167,9 @@ def test_a_loop_that_runs_ahead_holds_few_blocks(make_pool, make_queue, make_gat
 def test_a_mapped_view_outlives_its_array(pool):
     view = cla.to_device(pool.queue, DATA, allocator=pool).map_to_host()[10:]
     gc.collect()
-    pool.trim()
     new, scribbled = scribble(pool, pool.queue)
     scribbled.wait()
+    pool.trim()
     assert_array_equal(view, DATA[10:])
     view[:] = 5
     del view
