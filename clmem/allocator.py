@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from .blocks import NO_BLOCK, Block, Lease, Shelf
 from .driver import DriverShortageError
+from .ordering import unfinished_uses
 from .pressure import climb
 from .shortages import BlockShortage, never_fits
 from .sizes import size_class
@@ -53,11 +54,13 @@ class Allocator:
             with core.enter():
                 try:
                     while inbox:
-                        old = inbox.pop()
+                        # Others only append, so the index holds until this thread removes.
+                        index = len(inbox) - 1
+                        old = inbox[index]
                         block = old.block
                         if block is NO_BLOCK:
-                            continue
-                        if (
+                            del inbox[index]
+                        elif (
                             block.home is timeline
                             and block.origin is timeline.away
                             and block.quick_bytes == (-nbytes if lent else nbytes) != 0
@@ -67,10 +70,11 @@ class Allocator:
                             old.block = NO_BLOCK
                             lease.block = block
                             block.lease = lease
+                            del inbox[index]
                             self._cache.allocations += 1
                             return lease
-                        inbox.append(old)
-                        break
+                        else:
+                            break
                 except BaseException as error:
                     core.recover(error)
                     raise
@@ -112,13 +116,28 @@ class Allocator:
             return lease
         self._returns.fence()
         most = max(size_class(request.least), self._cache.largest_fit(request.least))
-        shelves = [request.timeline.ready, request.timeline.away, self._returns.lent_away]
-        for timeline in self._tracker.timelines.values():
+        # A block behind a shut gate would hold this queue up too. It is taken only when no
+        # memory that is on its way back by itself is left to wait for.
+        stuck = self._tracker.held_back() - {request.timeline}
+        shelves = [self._returns.lent_away]
+        for timeline in (request.timeline, *self._tracker.timelines.values()):
             shelves += (timeline.ready, timeline.away)
-        for shelf in shelves:
-            if block := shelf.best_fit(request.least, most, request.kind, oldest=True):
-                return self._hand_out(block, request)
-        return None
+
+        def is_moving(block: Block) -> bool:
+            return stuck.isdisjoint(use.timeline for use in unfinished_uses(block))
+
+        fits = [shelf.best_fit(request.least, most, request.kind, oldest=True) for shelf in shelves]
+        blocks = sorted(filter(None, fits), key=is_moving, reverse=True)
+        if not blocks:
+            return None
+        if not is_moving(blocks[0]):
+            others = [
+                b for shelf in (*shelves, self._returns.doomed) for b in shelf if is_moving(b)
+            ]
+            room = self._cache.limit - self._cache.live - self._cache.pending
+            if room + sum(block.capacity for block in set(others)) >= request.least and others:
+                return None
+        return self._hand_out(blocks[0], request)
 
     def _reuse(self, request: Request) -> Lease | None:
         core, cache, returns = self._core, self._cache, self._returns

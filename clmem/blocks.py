@@ -17,13 +17,15 @@ class Block:
 
     __slots__ = (
         "capacity", "failure", "home", "kind", "lease", "lent", "loans", "memory", "nbytes",
-        "notes", "origin", "quick_bytes", "reader", "readers", "released_at", "shelf", "start",
-        "tainted", "writer",
+        "notes", "origin", "quick_bytes", "reader", "readers", "released_at", "regions", "shelf",
+        "stamp", "start", "tainted", "writer",
     )  # fmt: skip
 
     def __init__(self, capacity: int, memory: Any = None, kind: Hashable = None) -> None:
         self.capacity = capacity
         self.memory = memory
+        # Stands for `memory` where that must not be kept alive. Replaced when it is.
+        self.stamp = object()
         # None for a plain buffer. An image serves only requests of an equal kind.
         self.kind = kind
         # Where the contents begin: past the front guard in check mode, else 0.
@@ -35,6 +37,8 @@ class Block:
         self.nbytes = 0
         # Code outside clmem has had the memory since the block was handed out.
         self.lent = False
+        # Sub-regions that it made, each of which may be mapped without the block showing it.
+        self.regions: tuple[Any, ...] = ()
         # A request of just this size may take the block straight from the inbox; none if 0.
         # It is negative for a lent buffer, so that one comparison also matches the kind.
         self.quick_bytes = 0

@@ -13,8 +13,9 @@ from .blocks import NO_LEASE, Block
 from .driver import read_buffer, write_buffer
 from .errors import ArgumentError, Error, ReleasedError
 from .fill import copy_range, fill, value_bytes
-from .handle import Events, Handle, Waits, sheds_frames
+from .handle import Events, Handle, Waits
 from .layout import Layout, Shape, layout_of
+from .pressure import sheds_frames
 from .resizing import resize
 from .timeline import Command, Timeline
 

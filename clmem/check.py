@@ -7,7 +7,7 @@ and statistics with checking on as with it off.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from . import driver
 from .blocks import NO_BLOCK, Block, Lease
 from .errors import DeviceError, OutOfBoundsError, UninitializedError
-from .fill import fill_range
+from .fill import Step, fill_steps
 from .guards import LEAST_GUARD, POISON, Inspection, Notes
 from .ordering import is_in_use
 from .report import call_site
@@ -29,9 +29,6 @@ from .waiting import poll
 if TYPE_CHECKING:
     from .core import Core
     from .handle import Handle
-
-# A call that enqueues one command, and its arguments after the queue and the wait list.
-Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 # How long a launch waits while the caller has a user event that it may set only afterwards.
 _GATED_SECONDS = 1.0
@@ -66,10 +63,10 @@ class Checker:
         block = handle._block()
         block.notes = notes
         if block.kind is not None:
-            steps: list[Step] = [(handle._copy_in, (block, POISON * block.nbytes, 0))]
+            steps: list[Step] = [(handle._copy_in, (POISON * block.nbytes, 0))]
         else:
             block.start = self._guard if block.memory.size > block.capacity else 0
-            steps = self._poison(block, 0, block.nbytes) + self._guards(block, block.nbytes)
+            steps = fill_steps(POISON, 0, block.nbytes) + self._guards(block, block.nbytes)
         self._paint(block, handle._timeline, steps)
         return True
 
@@ -82,7 +79,7 @@ class Checker:
         core, block = self._core, lease.block
         core.check_open()
         block.notes, block.start = notes, 0
-        steps = self._poison(block, 0, block.nbytes) + self._guards(block, block.nbytes)
+        steps = fill_steps(POISON, 0, block.nbytes) + self._guards(block, block.nbytes)
         self._paint(block, core.queues.main, steps)
         core.returns.hold_back(list(core.tracker.timelines.values()), [block])
         return True
@@ -90,7 +87,7 @@ class Checker:
     def resize(self, block: Block, timeline: Timeline, nbytes: int, preserve: bool) -> None:
         """Move the guard of a block that is about to hold `nbytes`. Needs the lock."""
         kept = min(block.nbytes, nbytes) if preserve and not self.is_unwritten(block) else 0
-        steps = self._poison(block, kept, nbytes) + self._guards(block, nbytes)
+        steps = fill_steps(POISON, kept, nbytes - kept) + self._guards(block, nbytes)
         self._paint(block, timeline, steps)
         block.notes.is_fresh = not kept
 
@@ -108,25 +105,19 @@ class Checker:
             block.memory, block.start, block.notes.is_fresh = new, 0, False
             self._paint(block, timeline, self._guards(block, block.nbytes))
 
-    def _poison(self, block: Block, start: int, stop: int) -> list[Step]:
-        return [
-            (fill_range, (block, 0, POISON, at, min(driver.LARGEST_FILL, stop - at)))
-            for at in range(start, stop, driver.LARGEST_FILL)
-        ]
-
     def _guards(self, block: Block, nbytes: int) -> list[Step]:
         spans = ((0, block.start), (block.start + nbytes, block.memory.size))
-        return [(_write, (block, block.notes.guard(a, b), a)) for a, b in spans if b > a]
+        return [(_write, (block.notes.guard(a, b), a)) for a, b in spans if b > a]
 
     def _paint(self, block: Block, timeline: Timeline, steps: list[Step]) -> None:
         core = self._core
         if is_in_use(block) or block in core.returns.unfenced:
             for call, arguments in steps:
-                core.tracker.enqueue(timeline, (), (block,), call, arguments)
+                core.tracker.enqueue(timeline, (), (block,), call, (block, *arguments))
         else:
             # At once and out of sight, so that the block stays as idle as it would be unchecked.
             for call, arguments in steps:
-                call(core.own_queue(), None, *arguments).wait()
+                call(core.own_queue(), None, block, *arguments).wait()
         block.notes.fresh_writer = block.writer
 
     def is_unwritten(self, block: Block) -> bool:
@@ -148,7 +139,7 @@ class Checker:
         inspections = core.perform(0, self._read_launch, handles, timeline)
         commands = [command for _, found in inspections for command in found.commands]
         commands += core.locked(self._last_command, timeline)
-        if core.locked(self._may_never_start):
+        if core.locked(core.tracker.held_back):
             # The caller may open the gate only after this call returns.
             patience = 0 if self._deferred else _GATED_SECONDS
             core.locked(core.tracker.flush)
@@ -165,10 +156,6 @@ class Checker:
 
     def _have_ended(self, commands: Sequence[Any]) -> bool:
         return all(map(self._core.tracker.retire_through, commands))
-
-    def _may_never_start(self) -> bool:
-        gates = (gate for command in self._core.tracker.gated for gate in command.gates)
-        return any(driver.status_of(gate) > 0 for gate in gates)
 
     def _read_launch(
         self, handles: Sequence[tuple[Parameter, Handle]], timeline: Timeline
@@ -201,8 +188,8 @@ class Checker:
         """Ask for the guard of a returned lent block, and poison it. Needs the lock."""
         core = self._core
         if self._inspect_lent(block):
-            for call, arguments in self._poison(block, 0, block.nbytes):
-                core.tracker.enqueue(core.queues.main, (), (block,), call, arguments)
+            for call, arguments in fill_steps(POISON, 0, block.nbytes):
+                core.tracker.enqueue(core.queues.main, (), (block,), call, (block, *arguments))
 
     def _inspect_lent(self, block: Block) -> bool:
         core = self._core

@@ -97,6 +97,10 @@ class Core:
             )
         return self.lock
 
+    def is_interrupted(self) -> bool:
+        """Return whether taking the lock could deadlock, because this thread holds some pool's."""
+        return self.holds_lock() or housekeeper.holds_any_lock()
+
     def locked(self, work: Callable[..., T], *arguments: Any) -> T:
         """Return ``work(*arguments)``, run under the lock."""
         with self.enter():
@@ -170,7 +174,7 @@ class Core:
         self.locked(self.catch_up)
 
     def stats(self) -> Stats:
-        if self.holds_lock():  # A finalizer asks, and gets the books as they stand.
+        if self.is_interrupted():  # A finalizer asks, and gets the books as they stand.
             return self.cache.stats()
 
         def current() -> Stats:
@@ -250,7 +254,7 @@ class Core:
 
     def do_or_defer(self, task: Callable[..., object], *arguments: Any) -> None:
         """Run `task` now, or leave it to the housekeeper if a finalizer interrupted the pool."""
-        if self.holds_lock():
+        if self.is_interrupted():
             housekeeper.messages.put(lambda: task(*arguments))
         else:
             task(*arguments)
@@ -258,7 +262,7 @@ class Core:
     def close(self, *, wait: bool) -> None:
         if self.is_closed or process.is_forked():
             return
-        if not wait or self.holds_lock() or housekeeper.is_this_thread():
+        if not wait or self.is_interrupted() or housekeeper.is_this_thread():
             self.do_or_defer(self.locked, self.shut)
             return
         # Ctrl-C during the first wait leaves the pool open. The second is for other threads' work.

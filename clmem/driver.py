@@ -24,8 +24,8 @@ _OUT_OF_MEMORY = (
     cl.status_code.OUT_OF_RESOURCES,
     cl.status_code.OUT_OF_HOST_MEMORY,
 )
-# NVIDIA mishandles fills of 2 GiB or more.
-LARGEST_FILL = 1 << 30
+# What NVIDIA answers to every call, status queries included, once a kernel has faulted.
+_CONTEXT_LOST = -9999
 OWN = object()
 
 
@@ -78,12 +78,19 @@ def traits_of(device: cl.Device) -> Traits:
 
 def status_of(event: Any) -> int:
     """Return 0 for a completed event, a negative code for a failed one, else a positive one."""
-    status: int = event.get_info(STATUS)
+    try:
+        status: int = event.get_info(STATUS)
+    except cl.Error as error:
+        if error.code != _CONTEXT_LOST:
+            raise
+        return _CONTEXT_LOST
     return status
 
 
 def describe_status(status: int) -> str:
     # Not with a name: a user event may fail with any number, which then means something else.
+    if status == _CONTEXT_LOST:
+        return f"status {status} (an illegal memory access, which ends the whole context)"
     return f"status {status}"
 
 

@@ -13,16 +13,16 @@ class FreeRanges:
         self._size_from: dict[int, int] = {}
         self._start_before: dict[int, int] = {}
 
-    def take(self, size: int) -> int | None:
-        """Cut `size` bytes from the smallest range that has them, and return their address."""
-        index = bisect_left(self._by_size, (size, 0))
+    def take(self, least: int, most: int) -> tuple[int, int] | None:
+        """Cut up to `most` bytes from the smallest range that has `least`. Return (start, size)."""
+        index = bisect_left(self._by_size, (least, 0))
         if index == len(self._by_size):
             return None
         available, start = self._by_size[index]
         self.remove(start)
-        if available > size:
-            self._insert(start + size, available - size)
-        return start
+        if available > most:
+            self._insert(start + most, available - most)
+        return start, min(available, most)
 
     def give(self, start: int, size: int) -> None:
         end = start + size

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
 
 from .blocks import Block
-from .driver import LARGEST_FILL, write_buffer
+from .driver import write_buffer
 from .errors import ArgumentError
 from .layout import SCALAR_DTYPES, Layout, dtype_name, element_of
 from .timeline import Timeline
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from .handle import Handle, Waits
 
 _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+# NVIDIA faults on a fill that reaches 2 GiB into a buffer, however short the fill is.
+_FILL_REACH = (2 << 30) - (1 << 20)
+_SEED = 16 << 10
+
+# A call that enqueues one command, and its arguments after the queue, wait list and block.
+Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 def value_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
@@ -70,31 +76,33 @@ def fill(
 ) -> None:
     """Repeat `pattern` over the handle's first `nbytes` bytes."""
 
-    def enqueue(call: Any, *arguments: Any) -> None:
-        arguments = (handle._position(), *arguments)
-        handle._core.perform(
-            nbytes, handle._enqueue, layout, timeline, True, call, arguments, gates, None
-        )
+    for call, arguments in fill_steps(pattern, handle._position(), nbytes):
+        work = (handle._enqueue, layout, timeline, True, call, arguments, gates, None)
+        handle._core.perform(nbytes, *work)
 
+
+def fill_steps(pattern: bytes, at: int, nbytes: int) -> list[Step]:
+    """Return the commands that repeat `pattern` over `nbytes` of a block's contents from `at`."""
     if len(pattern) not in _PATTERN_SIZES and len(set(pattern)) == 1:
         pattern = pattern[:1]
-    if len(pattern) in _PATTERN_SIZES:
-        for start in range(0, nbytes, LARGEST_FILL):
-            enqueue(fill_range, pattern, start, min(LARGEST_FILL, nbytes - start))
-    elif nbytes:
-        # OpenCL has no fill for other sizes, so one element is written and then doubled.
-        enqueue(_write_first, pattern)
-        done = len(pattern)
-        while done < nbytes:
-            enqueue(_double, done, min(done, nbytes - done))
-            done *= 2
+    if not nbytes:
+        return []
+    if len(pattern) in _PATTERN_SIZES and at + nbytes <= _FILL_REACH:
+        return [(_fill, (at, pattern, nbytes))]
+    # Where the driver's fill won't do, the first elements are written and then doubled.
+    seed = (pattern * -(-_SEED // len(pattern)))[:nbytes]
+    steps: list[Step] = [(_write_first, (at, seed))]
+    done = len(seed)
+    while done < nbytes:
+        steps.append((_double, (at, done, min(done, nbytes - done))))
+        done *= 2
+    return steps
 
 
-def fill_range(
-    queue: cl.CommandQueue, waits: Waits, block: Block, at: int, pattern: bytes, start: int, n: int
+def _fill(
+    queue: cl.CommandQueue, waits: Waits, block: Block, at: int, pattern: bytes, nbytes: int
 ) -> cl.Event:
-    offset = block.start + at + start
-    return cl.enqueue_fill_buffer(queue, block.memory, pattern, offset, n, waits)
+    return cl.enqueue_fill_buffer(queue, block.memory, pattern, block.start + at, nbytes, waits)
 
 
 def _write_first(queue: cl.CommandQueue, waits: Waits, block: Block, at: int, item: bytes) -> Any:

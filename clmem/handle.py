@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -15,6 +14,7 @@ from . import transfer
 from .blocks import NO_BLOCK, NO_LEASE, Block, Lease
 from .errors import ArgumentError, ClosedHandleError, Error, OutOfMemoryError, ReleasedError
 from .layout import Layout
+from .pressure import sheds_frames
 from .report import call_site
 from .timeline import Command, Timeline
 
@@ -22,26 +22,9 @@ if TYPE_CHECKING:
     from .core import Core
     from .pool import Pool
 
-P = ParamSpec("P")
-T = TypeVar("T")
 H = TypeVar("H", bound="Handle")
 Events = Iterable[cl.Event] | None
 Waits = list[cl.Event] | None
-
-
-def sheds_frames(method: Callable[P, T]) -> Callable[P, T]:
-    """Keep an OutOfMemoryError's traceback from holding the buffers that the call was given."""
-
-    @functools.wraps(method)
-    def shedding(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return method(*args, **kwargs)
-        except OutOfMemoryError as error:
-            traceback.clear_frames(error.__traceback__)
-            del args, kwargs
-            raise
-
-    return shedding
 
 
 class Handle:

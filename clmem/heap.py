@@ -75,17 +75,39 @@ class Heap:
             driver_releases=self._driver_allocations - len(self._chunks),
         )
 
-    def allocate(self, nbytes: int, *, insist: bool = False) -> Owner | None:
+    def allocate(self, nbytes: int, *, insist: bool = False, stages: bool = False) -> Owner | None:
         """Return the owner of `nbytes` of pinned memory, or None if that cannot be had now."""
         core = self._core
+        if self._inbox and self._keep is None:
+            # A loop asks for what it has just dropped, which needs no merging and splitting.
+            # Staging gets its own memory back: that is still in the processor's cache, and
+            # filling it takes half the time.
+            with core.enter():
+                for claim in self._inbox[:_RECENT]:
+                    parcel = claim.parcel
+                    if (
+                        parcel.nbytes == nbytes
+                        and parcel.stages is stages
+                        and self._parcels.get(parcel) is claim
+                        and not (parcel.transfers and parcel.is_in_use())
+                    ):
+                        owner = self._hand_out(parcel)
+                        self._inbox.remove(claim)
+                        return owner
+        return self._allocate_anew(nbytes, insist, stages)
+
+    def _allocate_anew(self, nbytes: int, insist: bool, stages: bool) -> Owner | None:
+        core = self._core
         owner = core.locked(self._carve, nbytes)
-        if owner is not None or nbytes > self.largest:
-            return owner
-        self.refresh()
-        with self._pinning:
-            owner = core.locked(self._carve, nbytes)
-            if owner is None and (insist or time.monotonic() - self._refused_at > _REFUSAL_SECONDS):
-                owner = self._grow(nbytes)
+        if owner is None and nbytes <= self.largest:
+            self.refresh()
+            with self._pinning:
+                owner = core.locked(self._carve, nbytes)
+                may_ask = insist or time.monotonic() - self._refused_at > _REFUSAL_SECONDS
+                if owner is None and may_ask:
+                    owner = self._grow(nbytes)
+        if owner is not None:
+            owner.parcel.stages = stages
         return owner
 
     def refresh(self) -> None:
@@ -118,7 +140,7 @@ class Heap:
                 continue
             self._parcels[parcel] = None
             self._live -= parcel.size
-            self._requested -= len(parcel.memory)
+            self._requested -= parcel.nbytes
             self.pending += parcel.size
             if parcel.is_in_use():
                 pending.append(parcel)
@@ -138,19 +160,12 @@ class Heap:
         if self._core.is_closed:
             self._core.check_open()
         self._keep = None
-        inbox = self._inbox
-        # A loop asks for what it has just dropped, which needs no merging and splitting.
-        for claim in inbox[:_RECENT]:
-            parcel = claim.parcel
-            is_alike = len(parcel.memory) == nbytes and self._parcels.get(parcel) is claim
-            if is_alike and not parcel.is_in_use():
-                inbox.remove(claim)
-                return self._hand_out(parcel)
         self.catch_up()
-        size = round_up(nbytes, self._alignment)
-        address = self._free.take(size)
-        if address is None:
+        # Only the end of a chunk can fall short of the rounding, so every start is aligned.
+        cut = self._free.take(nbytes, round_up(nbytes, self._alignment))
+        if cut is None:
             return None
+        address, size = cut
         offset = address % (1 << _OFFSET_BITS)
         memory = self._chunks[address - offset][offset : offset + nbytes]
         self._live += size
@@ -167,10 +182,9 @@ class Heap:
 
     def _grow(self, nbytes: int) -> Owner | None:
         core = self._core
-        least = round_up(nbytes, self._alignment)
         self.refusal = None
         for exact in (False, True):
-            size = core.locked(self._make_room, least, exact)
+            size = core.locked(self._make_room, nbytes, exact)
             if size is None:
                 return None
             try:
@@ -183,12 +197,13 @@ class Heap:
         self._refused_at = time.monotonic()
         return None
 
-    def _make_room(self, least: int, exact: bool) -> int | None:
+    def _make_room(self, nbytes: int, exact: bool) -> int | None:
         """Return the size of the next chunk, after unpinning what is in its way."""
         in_use = self._reserved - sum(len(self._chunks[base]) for base in self._empty_chunks())
         room = min(self.limit - in_use, self.largest)
-        if least > room:
+        if nbytes > room:
             return None
+        least = min(round_up(nbytes, self._alignment), room)
         # A chunk with one array left in it cannot be unpinned, so none takes much of the limit.
         step = min(max(self._reserved, _FIRST_CHUNK), _LARGEST_STEP, self.limit // 4)
         size = least if exact else max(step // least, 1) * least
@@ -243,10 +258,11 @@ class Heap:
 
     def pending_would_make_room(self, nbytes: int) -> bool:
         """Needs the lock."""
-        size = round_up(nbytes, self._alignment)
         live = self._free_around([parcel for parcel, claim in self._parcels.items() if claim])
         empty = sum(len(c) for base, c in self._chunks.items() if live.size_from(base) == len(c))
-        fits = live.take(size) is not None or self._reserved - empty + size <= self.limit
+        fits = (
+            live.take(nbytes, nbytes) is not None or self._reserved - empty + nbytes <= self.limit
+        )
         return bool(self._pending) and fits
 
     def _free_around(self, parcels: list[Parcel]) -> FreeRanges:
@@ -268,10 +284,11 @@ class Heap:
                 self._parcels[parcel] = None
         live = [parcel for parcel, claim in self._parcels.items() if claim is not None]
         self._pending = deque(parcel for parcel, claim in self._parcels.items() if claim is None)
-        self._requested = sum(len(parcel.memory) for parcel in live)
+        self._requested = sum(parcel.nbytes for parcel in live)
         self._live = sum(parcel.size for parcel in live)
         self.pending = sum(parcel.size for parcel in self._pending)
         self._reserved = sum(map(len, self._chunks.values()))
+        self._peak = max(self._peak, self._reserved)
 
     def close(self) -> None:
         """Let go of the chunks. Arrays and transfers hold those that they use. Needs the lock."""

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .errors import OutOfMemoryError
 from .layout import Layout, Shape, as_array, layout_of
 from .parcels import Owner
-from .pressure import Hook, Hooks, Shortage, climb, out_of_memory
+from .pressure import Hook, Hooks, Shortage, climb, out_of_memory, sheds_frames
 from .sizes import format_size, parse_size
 from .stats import Stats
 from .waiting import poll
@@ -72,6 +72,7 @@ class HostPool:
             array.reshape(-1).view(np.uint8).fill(0)
         return array
 
+    @sheds_frames
     def copy(self, array: ArrayLike) -> NDArray[Any]:
         """Return a pinned, C-ordered copy of `array`."""
         source = as_array(array, "host.copy()")
@@ -82,7 +83,7 @@ class HostPool:
     def stats(self) -> Stats:
         """Return the statistics of the pinned memory."""
         core = self._core
-        if core.holds_lock():  # A finalizer asks, and gets the books as they stand.
+        if core.is_interrupted():  # A finalizer asks, and gets the books as they stand.
             return core.heap.stats()
         core.heap.refresh()
         return core.locked(core.heap.stats)

@@ -52,6 +52,11 @@ def is_this_thread() -> bool:
     return threading.current_thread() is _thread
 
 
+def holds_any_lock() -> bool:
+    """Return whether a finalizer or signal handler has interrupted this thread inside a pool."""
+    return any(core.holds_lock() for core in list(cores))
+
+
 def adopt(core: Core, face: object) -> None:
     """Look after `core`, and shut it when `face` is dropped."""
     global _thread

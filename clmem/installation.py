@@ -17,6 +17,8 @@ from pyopencl.array import Array
 from .driver import OWN
 from .pool import Pool
 
+_COPY = "_enqueue_copy_buffer"
+
 # Guards `_patches`, and the making of pools.
 _lock = threading.RLock()
 _patches: _Patches | None = None
@@ -36,7 +38,7 @@ class _Patches:
         self._replace(Array, "__init__", self._array_init(Array.__init__))
         for name, function in list(vars(_cl).items()):
             if name.lstrip("_").startswith("enqueue_"):
-                watched = self._watched(function)
+                watched = self._watched(_exact_copy(function) if name == _COPY else function)
                 self._replace(_cl, name, watched)
                 if getattr(cl, name, None) is function:
                     self._replace(cl, name, watched)
@@ -101,6 +103,18 @@ class _Patches:
                     pool = Pool(queue or cl.CommandQueue(context)) if is_single else None
                     self.pools[key] = context, pool
         return self.pools[key][1]
+
+
+def _exact_copy(original: Any) -> Any:
+    def copy(
+        queue: Any, src: Any, dst: Any, byte_count: int = -1, *args: Any, **kwargs: Any
+    ) -> Any:
+        # By default pyopencl copies all of the smaller driver buffer, spare capacity included.
+        if byte_count == -1:
+            byte_count = min(src.size, dst.size)
+        return original(queue, src, dst, byte_count, *args, **kwargs)
+
+    return copy
 
 
 class Installation:

@@ -194,6 +194,7 @@ def _set_arguments(
     sub_buffers: list[cl.Buffer],
 ) -> None:
     raw = kernel._raw
+    kernel._held[:] = [None] * len(kernel._held)
     try:
         for parameter, packed in arguments.values:
             raw._set_arg_buf(parameter.index, packed)
@@ -204,8 +205,7 @@ def _set_arguments(
             made: dict[int, Any] = {} if _needs_sub_buffers(parts) else {0: memory}
             for parameter, start, nbytes in parts:
                 if start not in made:
-                    whole: Any = cl.Buffer.from_int_ptr(memory.int_ptr)
-                    made[start] = whole.get_sub_region(start, nbytes)
+                    made[start] = _cut(memory, start, nbytes)
                     sub_buffers.append(made[start])
                 raw.set_arg(parameter.index, made[start])
     except cl.LogicError as error:
@@ -213,6 +213,15 @@ def _set_arguments(
             f"{parameter.label} was refused by the driver ({error}). "
             "Check its type and size against the kernel's declaration."
         ) from None
+
+
+def _cut(memory: Any, start: int, nbytes: int) -> Any:
+    # Sub-buffers don't nest, so one of a sub-buffer is cut from its parent.
+    if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+        memory, start = parent, memory.offset + start
+    # A plain wrapper, since pyopencl's pooled buffers have no such method.
+    whole: Any = cl.Buffer.from_int_ptr(memory.int_ptr)
+    return whole.get_sub_region(start, nbytes)
 
 
 def _enqueue_kernel(

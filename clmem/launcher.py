@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 Launcher = Callable[[Any, Any, Any, Any, tuple[Any, ...]], "cl.Event | None"]
 
-# Argument N is aN. If it is a buffer its block is bN, and if it is a number its bytes are vN.
+# Argument N is aN, and if it is a buffer its block is bN. `held[N]` is what the kernel was last
+# given there, so that it need not be set again.
 _TEMPLATE = """
 def launch(global_size, local_size, global_offset, queue, arguments):
     if len(arguments) != {count}:
@@ -42,10 +43,6 @@ def launch(global_size, local_size, global_offset, queue, arguments):
             return None
     else:
         timeline = core.queues.timeline(queue)
-    try:
-        {pack}
-    except OUT_OF_RANGE:
-        return None
     with core.enter():
         {get_blocks}
         if not ({at_home}):
@@ -56,7 +53,7 @@ def launch(global_size, local_size, global_offset, queue, arguments):
             command = Command(timeline, event, ({reads}), ({writes}))
             timeline.commands.append(command)
             {record} = command
-        except DriverError:
+        except REFUSALS:
             return None
         except BaseException:
             # Ctrl-C: the command may be on the queue without being on record.
@@ -66,12 +63,19 @@ def launch(global_size, local_size, global_offset, queue, arguments):
         core.tend(timeline)
     return event
 """
+_SET = """
+            if {1} is not held[{0}]:
+                held[{0}] = None
+                {2}({0}, {3})
+                held[{0}] = {1}"""
 
 _INTEGERS = frozenset({int, bool, *(t.type for t in SCALAR_DTYPES.values() if t.kind in "iu")})
 _REALS = _INTEGERS | {float, np.float16, np.float32, np.float64}
 
 
-def make_launcher(core: Core, kernel: Any, parameters: Sequence[Parameter]) -> Launcher:
+def make_launcher(
+    core: Core, kernel: Any, parameters: Sequence[Parameter], held: list[object]
+) -> Launcher:
     buffers = [p for p in parameters if p.kind is Kind.POINTER]
     numbers = [p for p in parameters if p.kind is Kind.VALUE and p.element and p.count == 1]
     if core.checker or not buffers or len(buffers) + len(numbers) != len(parameters):
@@ -85,8 +89,8 @@ def make_launcher(core: Core, kernel: Any, parameters: Sequence[Parameter]) -> L
         "enqueue": cl.enqueue_nd_range_kernel,
         "Buffer": Buffer,
         "Command": Command,
-        "DriverError": cl.Error,
-        "OUT_OF_RANGE": (struct.error, OverflowError),
+        "held": held,
+        "REFUSALS": (cl.Error, struct.error, OverflowError),
         "INTEGERS": _INTEGERS,
         "REALS": _REALS,
         **{f"pack_{element}": pack for element, pack in PACKERS.items()},
@@ -113,8 +117,14 @@ def _source(buffers: list[Parameter], numbers: list[Parameter]) -> str:
     for p in numbers:
         is_real = SCALAR_DTYPES[p.element or ""].kind == "f"
         checks.append(f"type(a{p.index}) in {'REALS' if is_real else 'INTEGERS'}")
-    setters = [f"set_memory({p.index}, b{p.index}.memory)" for p in buffers]
-    setters += [f"set_bytes({p.index}, v{p.index})" for p in numbers]
+    setters = [
+        _SET.format(p.index, f"b{p.index}.stamp", "set_memory", f"b{p.index}.memory")
+        for p in buffers
+    ]
+    setters += [
+        _SET.format(p.index, f"a{p.index}", "set_bytes", f"pack_{p.element}(a{p.index})")
+        for p in numbers
+    ]
     uses = [f"b{p.index}.{'writer' if p.is_written else 'reader'}" for p in buffers]
     count = len(buffers) + len(numbers)
     return _TEMPLATE.format(
@@ -123,11 +133,10 @@ def _source(buffers: list[Parameter], numbers: list[Parameter]) -> str:
         first=f"a{buffers[0].index}",
         types_fit=" and ".join(checks),
         same_queue=" and ".join(f"a{p.index}._timeline is timeline" for p in buffers[1:]) or True,
-        pack="; ".join(f"v{p.index} = pack_{p.element}(a{p.index})" for p in numbers) or "pass",
         get_blocks="; ".join(f"b{p.index} = a{p.index}._lease.block" for p in buffers),
         # A dead handle's block, a failed one and another pool's are never at home here.
         at_home=" and ".join(f"b{p.index}.home is timeline" for p in buffers),
-        set_arguments="; ".join(setters),
+        set_arguments="".join(setters).strip(),
         record=" = ".join(uses),
         reads="".join(f"b{p.index}, " for p in buffers if not p.is_written),
         writes="".join(f"b{p.index}, " for p in buffers if p.is_written),

@@ -55,18 +55,20 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def layout_of(shape: Any, dtype: DTypeLike) -> Layout:
+    # 2.0 and True equal integers, but must not pass for them because those were seen first.
+    if type(shape) is not int:
+        for extent in shape if type(shape) is tuple else (None,):
+            if type(extent) is not int:
+                return _new_layout(shape, dtype)
     try:
-        # 2.0 and True equal integers, but must not pass for them because those were seen first.
-        if type(shape) is int or (type(shape) is tuple and type(sum(shape)) is int):
-            return layouts[shape, dtype]
+        return layouts[shape, dtype]
     except KeyError:
         if len(layouts) >= _MOST_LAYOUTS:
             layouts.clear()
-        layout = layouts[shape, dtype] = _new_layout(shape, dtype)
-        return layout
-    except TypeError:
-        pass
-    return _new_layout(shape, dtype)
+    except TypeError:  # A dtype that is given as a list or a dict.
+        return _new_layout(shape, dtype)
+    layout = layouts[shape, dtype] = _new_layout(shape, dtype)
+    return layout
 
 
 def _new_layout(shape: Any, dtype: DTypeLike) -> Layout:

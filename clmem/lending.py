@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 class Loan:
     """The owner of a lent block. It rides on the buffer and on each of its sub-regions."""
 
-    __slots__ = ("__weakref__", "pool")
+    __slots__ = ("__weakref__", "lease", "pool")
+    lease: Lease
     pool: Pool
 
 
@@ -53,7 +54,16 @@ class LentBuffer(cl.Buffer):
             raise ArgumentError(
                 f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._size}."
             )
-        return _as_lent(super().get_sub_region(origin, size, flags), loan, size)
+        with loan.pool._core.enter():
+            block = loan.lease.block
+            # Those that only the block still holds go first: NVIDIA crashes if overlapping
+            # sub-buffers are held together.
+            block.regions = tuple(part for part in block.regions if part.reference_count > 1)
+            region = super().get_sub_region(origin, size, flags)
+            if block is not NO_BLOCK:
+                block.regions += (cl.Buffer.from_int_ptr(region.int_ptr),)
+                block.quick_bytes = 0
+        return _as_lent(region, loan, size)
 
     def __getitem__(self, span: slice, /) -> cl.Buffer:
         start, stop, step = span.indices(self._size) if isinstance(span, slice) else (0, 0, 0)
@@ -78,6 +88,7 @@ def _as_lent(wrapper: Any, loan: Loan, nbytes: int) -> LentBuffer:
 
 
 def _wrap(lease: Lease, loan: Loan, nbytes: int) -> LentBuffer:
+    loan.lease = lease
     memory = lease.block.memory
     if memory is None:  # Another thread has just closed the pool.
         loan.pool._core.check_open()

@@ -54,6 +54,11 @@ def record_fence(marker: Command) -> None:
             block.home = None
 
 
+def unfinished_uses(block: Block) -> list[Command]:
+    uses = (block.writer, block.reader, *block.readers.values())
+    return [use for use in uses if use is not None and use.event is not None]
+
+
 def is_in_use(block: Block) -> bool:
     writer, reader = block.writer, block.reader
     return (

@@ -14,13 +14,15 @@ from .timeline import Command
 class Parcel:
     """A range of a pinned chunk. It is free once its owner is gone and its transfers have ended."""
 
-    __slots__ = ("address", "interface", "memory", "size", "transfers")
+    __slots__ = ("address", "interface", "memory", "nbytes", "size", "stages", "transfers")
 
     def __init__(self, address: int, size: int, memory: NDArray[np.uint8]) -> None:
         self.address = address
         self.size = size
         # The bytes asked for. Unlike the user's array, this view does not keep the owner alive.
         self.memory = memory
+        self.nbytes = len(memory)
+        self.stages = False
         self.interface = memory.__array_interface__
         # Commands of any pool. Appended to only while the owner lives, so no lock guards this.
         self.transfers: list[Command] = []
@@ -44,7 +46,7 @@ class Parcel:
 
     def bytes_of(self, array: NDArray[Any]) -> NDArray[np.uint8]:
         """Return the part of `memory` that a contiguous view of the owner covers."""
-        if array.nbytes == len(self.memory):
+        if array.nbytes == self.nbytes:
             return self.memory
         start = array.__array_interface__["data"][0] - self.interface["data"][0]
         return self.memory[start : start + array.nbytes]

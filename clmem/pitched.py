@@ -10,8 +10,9 @@ import pyopencl as cl
 from .blocks import Block
 from .errors import ArgumentError
 from .fill import fill, value_bytes
-from .handle import Events, Handle, Waits, sheds_frames
+from .handle import Events, Handle, Waits
 from .layout import Layout
+from .pressure import sheds_frames
 from .sizes import round_up
 
 

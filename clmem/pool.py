@@ -141,11 +141,16 @@ class Pool:
         source = array if type(array) is np.ndarray else as_array(array, "upload()")
         key = source.shape, source.dtype
         layout = layouts.get(key) or layout_of(*key)
-        buffer = self._allocate(layout, queue)
+        buffer = None
         try:
+            buffer = self._allocate(layout, queue)
             transfer.send(buffer, layout, buffer._timeline, source, ())
-        except BaseException:
-            buffer.release()
+        except BaseException as error:
+            if buffer is not None:
+                buffer.release()
+            if isinstance(error, OutOfMemoryError):  # As `sheds_frames` does.
+                traceback.clear_frames(error.__traceback__)
+                del array, source
             raise
         return buffer
 

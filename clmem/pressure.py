@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import math
 import threading
 import time
+import traceback
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 from .errors import ArgumentError, OutOfMemoryError
 from .sizes import format_size
 from .stats import Stats
 from .waiting import poll
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # While waiting for other threads, collect garbage and call the hooks again this often.
@@ -99,7 +102,7 @@ def climb(shortage: Shortage[T], hooks: Hooks | None, timeout: float) -> T:
     deadline = math.inf
     while not (succeeds() or succeeds_soon()):
         gc.collect()
-        if succeeds() or _call_hooks(shortage, hooks, succeeds_soon):
+        if succeeds() or succeeds_soon() or _call_hooks(shortage, hooks, succeeds_soon):
             break
         while result is None and (shortage.is_worth_waiting() or shortage.last_resort()):
             poll(lambda: succeeds() or not shortage.is_worth_waiting())
@@ -159,3 +162,18 @@ def out_of_memory(
         advice,
     ]
     return OutOfMemoryError("\n".join(lines), requested, limit, stats)
+
+
+def sheds_frames(method: Callable[P, T]) -> Callable[P, T]:
+    """Keep an OutOfMemoryError's traceback from holding the buffers that the call was given."""
+
+    @functools.wraps(method)
+    def shedding(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except OutOfMemoryError as error:
+            traceback.clear_frames(error.__traceback__)
+            del args, kwargs
+            raise
+
+    return shedding

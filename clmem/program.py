@@ -40,7 +40,8 @@ class Kernel:
         # pool's lock guards it.
         self._raw: Any = cl.Kernel(program, name)
         self._parameters = read_parameters(self._raw)
-        self._launch: Launcher = make_launcher(core, self._raw, self._parameters)
+        self._held: list[object] = [None] * len(self._parameters)
+        self._launch: Launcher = make_launcher(core, self._raw, self._parameters, self._held)
 
     @property
     def name(self) -> str:

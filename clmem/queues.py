@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -109,7 +110,9 @@ class Queues:
             raise DeviceError(
                 f"{caller}: an event in wait_for has failed with {driver.describe_status(status)}."
             )
-        if status > 0 and (queue := event.command_queue) is not None:
-            queue.flush()
+        # Intel cannot name a queue that the user has dropped, but dropping it has flushed it.
+        with contextlib.suppress(cl.LogicError):
+            if status > 0 and (queue := event.command_queue) is not None:
+                queue.flush()
         # A new wrapper is safe to drop, which that of a host transfer is not.
         return cl.Event.from_int_ptr(event.int_ptr)

@@ -40,7 +40,10 @@ class Returns:
 
     def is_mapped(self, block: Block) -> bool:
         if self._core.traits.is_simulator:
-            return bool(block.memory.reference_count > 1)
+            block.regions = tuple(part for part in block.regions if part.reference_count > 1)
+            return bool(block.regions or block.memory.reference_count > 1)
+        if block.regions and any(part.get_info(_MAP_COUNT) for part in block.regions):
+            return True
         return bool(block.memory.get_info(_MAP_COUNT))
 
     def drain(self) -> None:
@@ -75,6 +78,7 @@ class Returns:
         core = self._core
         if block.lent:
             self.unfenced[block] = None
+            block.regions = ()
             block.home = None if block.failure else self.sole_timeline
             if core.checker:
                 core.checker.inspect_returned(block)

@@ -14,6 +14,7 @@ from .handle import Handle
 from .image import Image
 from .layout import Shape
 from .pitched import Pitched
+from .pressure import sheds_frames
 
 if TYPE_CHECKING:
     from .pool import Pool
@@ -41,6 +42,7 @@ class Scope:
     ) -> Buffer:
         return self._own(self._open().zeros(shape, dtype, queue=queue))
 
+    @sheds_frames
     def upload(self, array: ArrayLike, *, queue: cl.CommandQueue | None = None) -> Buffer:
         return self._own(self._open().upload(array, queue=queue))
 

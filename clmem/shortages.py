@@ -108,6 +108,11 @@ class BlockShortage(_DeviceShortage[Lease]):
     def __init__(self, core: Core, request: Request) -> None:
         super().__init__(core, request.least)
         self._request = request
+        self._has_settled = False
+
+    def settle(self) -> None:
+        super().settle()
+        self._has_settled = True
 
     def attempt(self) -> Lease | None:
         core, allocator, request = self._core, self._core.allocator, self._request
@@ -117,7 +122,9 @@ class BlockShortage(_DeviceShortage[Lease]):
             lease = allocator.grow(request, exact=True)
         except DriverShortageError:
             lease = self._try_with_empty_cache(lambda: allocator.grow(request, exact=True))
-        return lease or core.locked(allocator.reuse_any, request)
+        if lease is None and self._has_settled:
+            return core.locked(allocator.reuse_any, request)
+        return lease
 
     def is_worth_waiting(self) -> bool:
         if super().is_worth_waiting():
@@ -158,7 +165,7 @@ class BlockShortage(_DeviceShortage[Lease]):
         contents = np.empty(min(size, block.memory.size), np.uint8)
         cl.enqueue_copy(queue, contents, block.memory)
         try:
-            block.memory = None
+            block.memory, block.stamp = None, object()
         finally:
             block.failure, block.tainted, block.home = "its move to a smaller block", True, None
             self._cache.shrink(block)

@@ -37,7 +37,7 @@ def send_staged(
         window = _WINDOW if handle._is_linear else layout.nbytes
         for start in range(0, layout.nbytes, window):
             _send_window(handle, layout, timeline, source[start : start + window], gates, start)
-    elif owner := core.heap.allocate(layout.nbytes):
+    elif owner := core.heap.allocate(layout.nbytes, stages=True):
         array_of(owner, layout)[...] = array
         command = copy(handle, layout, timeline, True, owner.parcel.memory, owner.parcel, gates)
         core.flush(command)
@@ -57,7 +57,7 @@ def _send_window(
 ) -> None:
     """Send each piece as soon as it is staged, while the later ones are still being copied."""
     core = handle._core
-    owner = core.heap.allocate(len(source))
+    owner = core.heap.allocate(len(source), stages=True)
     if owner is None:
         core.wait(copy_array(handle, layout, timeline, True, source, gates, at))
         return

@@ -71,11 +71,10 @@ class Tracker:
         try:
             command = Command(timeline, call(timeline.queue, waits, *arguments), reads, writes)
             command.keep = keep
-            if waits:
-                command.after, command.gates = after, gates
-                if gates:
-                    self.gated.add(command)
+            command.after, command.gates = after, gates
             timeline.commands.append(command)
+            if gates:
+                self.gated.add(command)
             ordering.record(command)
         except (cl.Error, Error):
             raise
@@ -127,6 +126,14 @@ class Tracker:
             other.queue.flush()
         return after
 
+    def held_back(self) -> set[Timeline]:
+        """Return the queues with a command that waits for a caller's unfinished event."""
+        return {
+            command.timeline
+            for command in self.gated
+            if any(status_of(gate) > 0 for gate in command.gates)
+        }
+
     def flush(self) -> None:
         for timeline in self.timelines.values():
             if timeline.commands:
@@ -162,7 +169,10 @@ class Tracker:
             command = commands[0]
             event = command.event
             if event is not None:
-                status = event.get_info(STATUS)
+                try:
+                    status = event.get_info(STATUS)
+                except cl.Error:
+                    status = status_of(event)
                 if status > 0:
                     break
                 if status or command.after or command.gates or self._has_failed:
@@ -216,7 +226,7 @@ class Tracker:
             status = command.failed_status()
         failure = describe_status(status) if status else None
         if self._has_failed and not failure:
-            blocks = (*command.reads, *command.writes) if command.writes or command.keep else ()
+            blocks = (*command.reads, *command.writes)
             causes = [other.failure for other in command.after] + [b.failure for b in blocks]
             failure = next(filter(None, causes), None)
         if failure:

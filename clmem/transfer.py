@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .handle import Events, Handle
 
 # Up to this size a write goes from a private copy, which costs less than staging or waiting.
-_SMALL = 16 << 10
+_SMALL = 32 << 10
 _SMALL_IF_SHARED = 128 << 10
 _LARGEST_STAGED_READ = 256 << 20
 

@@ -25,7 +25,8 @@ class Trimmer:
         self._cache = core.cache
         # The reserved bytes that a miss wanted to evict down to, if busy queues kept it from that.
         self.overdue: int | None = None
-        self._stalled_at = -1
+        # What the queues looked like when they were last seen to stand still.
+        self._stalled_at: object = None
 
     def make_room(self, nbytes: int) -> None:
         """Evict stale blocks ahead of a new one for `nbytes`."""
@@ -79,24 +80,28 @@ class Trimmer:
         core.locked(lambda: core.returns.fence(always=unseen))
         core.locked(core.tracker.flush)
         started = moved_at = time.monotonic()
-        retired = core.tracker.retired
-        if retired == self._stalled_at:
+        state = core.locked(self._queue_state)
+        if state == self._stalled_at:
             moved_at -= _PATIENCE_SECONDS
 
         def is_over() -> bool:
-            nonlocal moved_at, retired
+            nonlocal moved_at, state
             core.catch_up()
             now = time.monotonic()
             if is_enough() or not core.tracker.is_busy or now - started > _LONGEST_PATIENCE:
                 return True
-            if retired != core.tracker.retired:
-                moved_at, retired = now, core.tracker.retired
+            if state != self._queue_state():
+                moved_at, state = now, self._queue_state()
             elif now - moved_at >= _PATIENCE_SECONDS:
-                self._stalled_at = retired
+                self._stalled_at = state
                 return True
             return False
 
         poll(lambda: core.locked(is_over))
+
+    def _queue_state(self) -> object:
+        tracker = self._core.tracker
+        return tracker.retired, [key for key, line in tracker.timelines.items() if line.commands]
 
     def trim(self, keep: int) -> None:
         core = self._core

@@ -14,7 +14,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .driver import STATUS
+import pyopencl as cl
+
+from .driver import STATUS, status_of
 
 # Sleeping costs at least 50 µs, so short waits spin.
 _SPIN_SECONDS = 0.002
@@ -27,16 +29,17 @@ _LONGEST_SLEEP = 0.002
 _step_aside: Callable[[], object] = (
     ctypes.CDLL(None).sched_yield if os.name == "posix" else functools.partial(time.sleep, 0)
 )
+_last_waiter = threading.get_ident()
 
 
-def poll(is_done: Callable[[], object], timeout: float = math.inf) -> bool:
+def poll(is_done: Callable[[], object], timeout: float = math.inf, *, spin: bool = True) -> bool:
     """Call `is_done` until it is true or `timeout` seconds have passed, and say which."""
     started = time.perf_counter()
     while not is_done():
         waited = time.perf_counter() - started
         if waited >= timeout:
             return False
-        if waited < _SPIN_SECONDS:
+        if spin and waited < _SPIN_SECONDS:
             _step_aside()
         else:
             time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
@@ -46,11 +49,18 @@ def poll(is_done: Callable[[], object], timeout: float = math.inf) -> bool:
 def poll_event(event: Any, timeout: float) -> bool:
     """Like `poll`, for the end of one event. Its first turns are tighter, for small transfers."""
     get_info = event.get_info
-    for _ in range(_TIGHT_TURNS):
-        if get_info(STATUS) <= 0:
-            return True
-        _step_aside()
-    return poll(lambda: get_info(STATUS) <= 0, timeout)
+    global _last_waiter
+    # Threads that all spin spend their time passing the GIL around, so only a lone one does.
+    waiter = threading.get_ident()
+    is_alone, _last_waiter = waiter == _last_waiter, waiter
+    try:
+        for _ in range(_TIGHT_TURNS if is_alone else 0):
+            if get_info(STATUS) <= 0:
+                return True
+            _step_aside()
+    except cl.Error:
+        pass  # `status_of` knows what to make of it.
+    return poll(lambda: status_of(event) <= 0, timeout, spin=is_alone)
 
 
 def may_block() -> bool:

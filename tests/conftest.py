@@ -54,9 +54,17 @@ def make_queue(context):
     return make
 
 
+def open_all(gates):
+    for gate in gates:
+        if gate.command_execution_status > 0:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+
+
 @pytest.fixture
-def gates():
+def gates(monkeypatch):
     """The test's gates. Any that it leaves shut are opened before its pools close."""
+    # In check mode, `run` waits this long for a gate before it leaves its check for later.
+    monkeypatch.setattr("clmem.check._GATED_SECONDS", 0.05)
     return []
 
 
@@ -81,9 +89,7 @@ def make_pool(make_queue, gates):
         return pools[-1]
 
     yield make
-    for gate in gates:
-        if gate.command_execution_status > 0:
-            gate.set_status(cl.command_execution_status.COMPLETE)
+    open_all(gates)
     for pool in pools:
         pool.close()
 

@@ -6,11 +6,11 @@ import argparse
 import contextlib
 import gc
 import os
-import runpy
 import sys
 import threading
-import traceback
+import types
 from collections.abc import Hashable
+from pathlib import Path
 
 from .. import process, recording
 from ..core import Core
@@ -23,8 +23,9 @@ from ..traces.writer import TraceWriter
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--check", action="store_true", help="look for writes out of bounds")
     parser.add_argument("--record", metavar="PATH", help="write an allocation trace")
-    parser.add_argument("script", help="the Python file to run")
-    parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="script.py ...", help="with its own arguments"
+    )
 
 
 class _Tap:
@@ -53,9 +54,10 @@ class _Tap:
 
 
 def main(args: argparse.Namespace) -> int:
-    if not os.path.exists(args.script):
-        raise ArgumentError(f"There is no script {args.script!r}.")
-    if args.record and os.path.exists(args.record) and os.path.samefile(args.record, args.script):
+    command = args.command[args.command[:1] == ["--"] :]
+    if not command or not os.path.isfile(script := command[0]):
+        raise ArgumentError(f"There is no script {command[0]!r}." if command else "Name a script.")
+    if args.record and os.path.exists(args.record) and os.path.samefile(args.record, script):
         raise ArgumentError("--record names the script itself. Give the trace a path of its own.")
     if args.check:
         os.environ["CLMEM_CHECK"] = "1"
@@ -75,7 +77,7 @@ def main(args: argparse.Namespace) -> int:
         process.observers.append(observe)
         cleanup.callback(process.observers.remove, observe)
         cleanup.enter_context(install())
-        status = _run_script(args.script, args.args)
+        status = _run_script(command)
         if process.is_forked():
             return status
         is_clean = all([_last_check(core) for core in cores if core.checker])  # noqa: C419
@@ -83,28 +85,29 @@ def main(args: argparse.Namespace) -> int:
     return status or int(not is_clean)
 
 
-def _run_script(path: str, arguments: list[str]) -> int:
-    """Run it as ``python path arguments`` would, and return the exit status."""
-    sys.argv = [path, *arguments]
+def _run_script(command: list[str]) -> int:
+    """Run it as ``python`` would, and return the exit status."""
+    path = os.path.abspath(command[0])
+    sys.argv = command
     sys.path[0] = os.path.dirname(os.path.realpath(path))
+    # Not runpy, which takes the module away again: exit handlers and threads may still need it.
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = path
     try:
-        runpy.run_path(path, run_name="__main__")
+        code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+        exec(code, vars(module))
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
             return request.code or 0
         print(request.code, file=sys.stderr)
         return 1
     except BaseException as error:
-        frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_globals.get("__name__") != "__main__":
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     finally:
-        # The interpreter would wait for these too, and they may still be allocating.
-        for thread in threading.enumerate():
-            if not thread.daemon and thread is not threading.current_thread():
-                thread.join()
+        # What the interpreter does next: wait for the script's threads, which may still allocate.
+        threading._shutdown()  # type: ignore[attr-defined]
     return 0
 
 
@@ -121,7 +124,8 @@ def _last_check(core: Core) -> bool:
 
 
 def _print_summary(cores: list[Core]) -> None:
-    sys.stdout.flush()
+    with contextlib.suppress(OSError, ValueError):  # The script may have closed it.
+        sys.stdout.flush()
     for core in cores:
         lines = summary(f"clmem: {core.device_name}", core.stats(), core.cache.limit)
         print(*lines, sep="\n", file=sys.stderr)
