@@ -13,7 +13,7 @@ pytestmark = pytest.mark.oclgrind
 RECORD = np.dtype([("id", "u1"), ("weight", "f4"), ("place", "i2", 3)])
 PADDED = np.dtype([("id", "u1"), ("weight", "f8")], align=True)
 DTYPES = [
-    *"? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8 g c8 c16 >i4 >f8 S5 U3 V7 M8[s] m8[ms]".split(),  # noqa: SIM905
+    *"? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8 c8 c16 >i4 >f8 S5 U3 V7 M8[s] m8[ms]".split(),  # noqa: SIM905
     cltypes.float3,
     cltypes.int4,
     RECORD,

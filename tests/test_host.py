@@ -35,7 +35,8 @@ def carrier(request, pool, make_pool, gates):
     if request.param == "another pool":
         pool = make_pool()
     elif request.param == "another context":
-        pool = make_pool(cl.CommandQueue(cl.Context([pool.queue.device])))
+        context = cl.Context([pool.queue.device])
+        pool = make_pool(cl.CommandQueue(context))
     gates.append(cl.UserEvent(pool.context))
     return pool, gates[-1]
 

@@ -13,6 +13,7 @@ import clmem
 HANDLE = "shape dtype size nbytes capacity_bytes queue release read write read_async write_async"
 ALLOCATORS = "empty zeros upload pitched image"
 MEMORY_POOL = "allocate free_held stop_holding held_blocks active_blocks managed_bytes active_bytes"
+GEOMETRY, ORDER = "local_size=None, global_offset=None", "queue=None, wait_for=None"
 CLASSES = {
     "Pool": f"""{ALLOCATORS} queue context alignment scope build run stats trim finish close
         on_pressure report record host add_queue {MEMORY_POOL}""",
@@ -79,15 +80,11 @@ def test_statistics_have_these_fields():
         (clmem.Pool.upload, "self, array, *, queue=None"),
         (clmem.Pool.build, "self, source, options=()"),
         (clmem.Pool.trim, "self, keep=0"),
-        (
-            clmem.Pool.run,
-            "self, kernel, global_size, *args, "
-            "local_size=None, global_offset=None, queue=None, wait_for=None",
-        ),
-        (clmem.Buffer.write, "self, array, *, queue=None, wait_for=None"),
-        (clmem.Buffer.read, "self, out=None, *, queue=None, wait_for=None"),
-        (clmem.Buffer.fill, "self, value, *, queue=None, wait_for=None"),
-        (clmem.Buffer.copy_from, "self, other, *, queue=None, wait_for=None"),
+        (clmem.Pool.run, f"self, kernel, global_size, *args, {GEOMETRY}, {ORDER}"),
+        (clmem.Buffer.write, f"self, array, *, {ORDER}"),
+        (clmem.Buffer.read, f"self, out=None, *, {ORDER}"),
+        (clmem.Buffer.fill, f"self, value, *, {ORDER}"),
+        (clmem.Buffer.copy_from, f"self, other, *, {ORDER}"),
         (clmem.Buffer.resize, "self, shape, *, preserve=True"),
         (clmem.Buffer.borrow, "self, queue=None"),
     ],
