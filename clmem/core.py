@@ -65,6 +65,8 @@ class Core:
         self.inbox: list[Lease] = []
         self.trash: list[object] = []
         self.is_closed = False
+        # Whether closing has run to its end, which Ctrl-C may prevent.
+        self.is_shut = False
         # Set by fork and by exit. Called before the lock is taken, and raises to refuse entry.
         self.gatekeeper: Callable[[], None] | None = None
         # Whether the housekeeper knows that there is something to look after.
@@ -260,7 +262,7 @@ class Core:
             task(*arguments)
 
     def close(self, *, wait: bool) -> None:
-        if self.is_closed or process.is_forked():
+        if self.is_shut or process.is_forked():
             return
         if not wait or self.is_interrupted() or housekeeper.is_this_thread():
             self.do_or_defer(self.locked, self.shut)
@@ -292,4 +294,5 @@ class Core:
         returns.mapped.clear()
         self.heap.close()
         self.copier.close(wait=False)
+        self.is_shut = True
         self.catch_up()

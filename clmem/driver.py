@@ -53,6 +53,8 @@ class Traits:
     hold_sub_buffers: bool
     # Intel aborts at exit over a callback on an event that is still held back.
     arm_only_running: bool
+    # Intel's own exit handler waits for the work on every queue that was not released.
+    exit_waits_for_queues: bool
     # NVIDIA: `Event.wait` also waits for other queues' kernels.
     can_block: bool
     # Oclgrind is not thread-safe, runs commands inside flush, and reports no map count.
@@ -71,6 +73,7 @@ def traits_of(device: cl.Device) -> Traits:
         release_waits="NVIDIA" in platform,
         hold_sub_buffers="NVIDIA" not in platform,
         arm_only_running="Intel" in platform,
+        exit_waits_for_queues="Intel" in platform,
         can_block="NVIDIA" not in platform,
         is_simulator="Oclgrind" in platform,
     )
@@ -97,7 +100,10 @@ def describe_status(status: int) -> str:
 def translate(error: cl.Error) -> DeviceError:
     if getattr(error, "code", None) in _OUT_OF_MEMORY:
         return DriverShortageError(str(error))
-    return DeviceError(f"The OpenCL driver refused a call: {error}")
+    message = f"The OpenCL driver refused a call: {error}"
+    if getattr(error, "code", None) == cl.status_code.INVALID_CONTEXT:
+        message += ". Keep a reference to the Context: on Intel a queue does not hold it."
+    return DeviceError(message)
 
 
 def marker(queue: cl.CommandQueue, waits: list[cl.Event] | None) -> cl.Event:

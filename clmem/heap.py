@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import process
 from .extents import FreeRanges, gaps
-from .parcels import Claim, Owner, Parcel
+from .parcels import Claim, Owner, Parcel, PendingParcels
 from .sizes import round_up, size_class
 from .stats import Stats
 
@@ -26,7 +26,6 @@ _FIRST_CHUNK = 2 << 20
 _LARGEST_STEP = 1 << 30
 # The high bits of an address number its chunk.
 _OFFSET_BITS = 48
-_PENDING_PER_LOOK = 4
 _RECENT = 4
 # After the driver has refused to pin, transfers don't ask it again for this long.
 _REFUSAL_SECONDS = 1.0
@@ -46,7 +45,7 @@ class Heap:
         self._free = FreeRanges()
         # Every parcel that is not free. The claim is None once the owner is gone.
         self._parcels: dict[Parcel, Claim | None] = {}
-        self._pending: deque[Parcel] = deque()
+        self._pending = PendingParcels()
         # Pinning is slow, so it happens outside the pool's lock, by one thread at a time.
         self._pinning = threading.RLock()
         # What an unfinished trim may keep.
@@ -110,29 +109,24 @@ class Heap:
             owner.parcel.stages = stages
         return owner
 
-    def refresh(self) -> None:
+    def refresh(self, *, thorough: bool = False) -> None:
         """Learn which transfers have ended, in whichever pool."""
 
-        def busy_timelines() -> set[Any]:
-            self.catch_up(thorough=True)
-            return {use.timeline for parcel in self._pending for use in parcel.transfers}
+        def refreshers() -> set[Callable[[], None]]:
+            self.catch_up(thorough=thorough)
+            return {timeline.refresh for timeline in self._pending.by_timeline}
 
-        if timelines := self._core.locked(busy_timelines):
-            for refresh in {timeline.refresh for timeline in timelines}:
+        if others := self._core.locked(refreshers):
+            for refresh in others:
                 refresh()
-            self._core.locked(busy_timelines)
+            self._core.locked(refreshers)
 
     def catch_up(self, *, thorough: bool = False) -> None:
         """Free the parcels that nothing uses any more. Needs the lock."""
         pending = self._pending
-        misses = len(pending) if thorough else _PENDING_PER_LOOK
-        for _ in range(len(pending)):
-            if not pending[0].is_in_use():
-                self._release(pending.popleft())
-            elif misses := misses - 1:
-                pending.rotate(-1)
-            else:
-                break
+        if pending.by_timeline:
+            for parcel in pending.take_unused(thorough=thorough):
+                self._release(parcel)
         while self._inbox:
             claim = self._inbox.pop()
             parcel = claim.parcel
@@ -143,12 +137,12 @@ class Heap:
             self._requested -= parcel.nbytes
             self.pending += parcel.size
             if parcel.is_in_use():
-                pending.append(parcel)
+                pending.add(parcel)
             else:
                 self._release(parcel)
         if self._keep is not None:
             self._unpin(self._live + self._keep)
-            if not pending:
+            if not pending.by_timeline:
                 self._keep = None
 
     def _release(self, parcel: Parcel) -> None:
@@ -263,7 +257,7 @@ class Heap:
         fits = (
             live.take(nbytes, nbytes) is not None or self._reserved - empty + nbytes <= self.limit
         )
-        return bool(self._pending) and fits
+        return bool(self.pending) and fits
 
     def _free_around(self, parcels: list[Parcel]) -> FreeRanges:
         taken: dict[int, list[tuple[int, int]]] = {base: [] for base in self._chunks}
@@ -278,15 +272,19 @@ class Heap:
 
     def repair(self) -> None:
         """Rebuild all else from the chunks and parcels, after an update was cut short."""
-        self._free = self._free_around(list(self._parcels))
-        for parcel, claim in self._parcels.items():
-            if claim is not None and claim() is None:
+        self._pending = PendingParcels()
+        self._requested = self._live = self.pending = 0
+        for parcel, claim in list(self._parcels.items()):
+            if claim is not None and claim() is not None:
+                self._requested += parcel.nbytes
+                self._live += parcel.size
+            elif parcel.is_in_use():
                 self._parcels[parcel] = None
-        live = [parcel for parcel, claim in self._parcels.items() if claim is not None]
-        self._pending = deque(parcel for parcel, claim in self._parcels.items() if claim is None)
-        self._requested = sum(parcel.nbytes for parcel in live)
-        self._live = sum(parcel.size for parcel in live)
-        self.pending = sum(parcel.size for parcel in self._pending)
+                self._pending.add(parcel)
+                self.pending += parcel.size
+            else:
+                del self._parcels[parcel]
+        self._free = self._free_around(list(self._parcels))
         self._reserved = sum(map(len, self._chunks.values()))
         self._peak = max(self._peak, self._reserved)
 

@@ -121,7 +121,7 @@ class _HostShortage(Shortage[Owner]):
         return beyond if beyond > 0 else self._nbytes
 
     def is_worth_waiting(self) -> bool:
-        self._heap.refresh()
+        self._heap.refresh(thorough=True)
         return self._core.locked(self._heap.pending_would_make_room, self._nbytes)
 
     def error(self) -> OutOfMemoryError:

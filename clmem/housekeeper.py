@@ -130,11 +130,11 @@ def _visit_all(*, is_tick: bool) -> None:
     for core, face in list(cores.items()):
         # A driver that refuses a call here will refuse the user's next one too, and say why.
         with contextlib.suppress(Error):
-            if face() is None and not core.is_closed:
+            if (face() is None or core.is_closed) and not core.is_shut:
                 core.locked(core.shut)
             if core.is_watched:
                 core.locked(_visit, core, is_tick)
-            if core.is_closed and core.locked(_is_done, core):
+            if core.is_shut and core.locked(_is_done, core):
                 cores.pop(core, None)
 
 

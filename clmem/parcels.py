@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import weakref
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .timeline import Command
+from .timeline import Command, Timeline
+
+_LOOKAHEAD = 8
 
 
 class Parcel:
@@ -50,6 +54,32 @@ class Parcel:
             return self.memory
         start = array.__array_interface__["data"][0] - self.interface["data"][0]
         return self.memory[start : start + array.nbytes]
+
+
+class PendingParcels:
+    """Ownerless parcels that transfers still use, by the queue of the newest such transfer."""
+
+    def __init__(self) -> None:
+        self.by_timeline: dict[Timeline, deque[Parcel]] = {}
+
+    def add(self, parcel: Parcel) -> None:
+        self.by_timeline.setdefault(parcel.transfers[-1].timeline, deque()).append(parcel)
+
+    def take_unused(self, *, thorough: bool) -> Iterator[Parcel]:
+        """Remove and yield those that have come free. Unless `thorough`, give up early."""
+        for timeline, parcels in list(self.by_timeline.items()):
+            misses = 0
+            for _ in range(len(parcels)):
+                parcel = parcels.popleft()
+                if not parcel.is_in_use():
+                    yield parcel
+                    continue
+                self.add(parcel)
+                misses += 1
+                if misses == _LOOKAHEAD and not thorough:
+                    break
+            if not parcels:
+                del self.by_timeline[timeline]
 
 
 class Owner:

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -76,6 +77,17 @@ def _abandon(cores: list[Core]) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((cores, list(strays.values()))))
 
 
+class _QueueRelease:
+    """Lets go of queues as the interpreter ends, once no exit handler can need them any more."""
+
+    def __init__(self, cores: list[Core]) -> None:
+        self._timelines = [line for core in cores for line in core.tracker.timelines.values()]
+
+    def __del__(self) -> None:
+        for timeline in self._timelines:
+            timeline.__dict__.pop("queue", None)
+
+
 def _after_fork() -> None:
     global _is_forked
     _is_forked = _has_used_opencl
@@ -91,6 +103,10 @@ def _at_exit() -> None:
     _is_exiting = True
     cores = list(housekeeper.cores)
     _abandon(cores)
+    # The namespace of `sys` is always cleared, unlike this module's, which the cores now hold.
+    vars(sys)["_clmem_queue_release"] = _QueueRelease(
+        [core for core in cores if core.traits.exit_waits_for_queues]
+    )
     try:
         with contextlib.suppress(cl.Error, KeyboardInterrupt):
             _quiesce(cores)

@@ -32,13 +32,14 @@ class UnknownKernelError(ArgumentError, AttributeError, KeyError):
 class Kernel:
     """A kernel for `Pool.run`. Any threads, and any pools of its context, may share it."""
 
-    def __init__(self, core: Core, program: cl.Program, name: str) -> None:
+    def __init__(self, core: Core, raw: cl.Kernel, program: cl.Program | None) -> None:
         self._core = core
+        # On Intel a kernel does not keep its program's handle valid.
         self._program = program
-        self._name = name
+        self._name = raw.function_name
         # Setting arguments and enqueueing is not atomic. Nobody else has this object, and the
         # pool's lock guards it.
-        self._raw: Any = cl.Kernel(program, name)
+        self._raw: Any = raw
         self._parameters = read_parameters(self._raw)
         self._held: list[object] = [None] * len(self._parameters)
         self._launch: Launcher = make_launcher(core, self._raw, self._parameters, self._held)
@@ -58,7 +59,9 @@ class Program:
     def __init__(self, core: Core, program: cl.Program) -> None:
         names = [name for name in program.kernel_names.split(";") if name]
         # As attributes, the kernels are found with no Python code on the way.
-        self.__dict__.update({name: Kernel(core, program, name) for name in names})
+        self.__dict__.update(
+            {name: Kernel(core, cl.Kernel(program, name), program) for name in names}
+        )
 
     def __getitem__(self, name: str) -> Kernel:
         kernels: dict[str, Kernel] = self.__dict__
@@ -144,7 +147,12 @@ def twin_for(core: Core, kernel: object) -> Kernel:
             raise ArgumentError(
                 f"{raw.function_name}() was built in another context. Build it with this pool."
             )
-        twin = Kernel(core, raw.program, raw.function_name)
+        try:
+            program = raw.program
+        except cl.LogicError:  # Intel, once the user has dropped the program.
+            twin = Kernel(core, raw.clone(), None)
+        else:
+            twin = Kernel(core, cl.Kernel(program, raw.function_name), program)
     except cl.Error as error:
         raise driver.translate(error) from error
     open_twins = {other: old for other, old in twins.items() if not other.is_closed}

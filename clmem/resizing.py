@@ -33,7 +33,9 @@ def resize(buffer: Buffer, layout: Layout, preserve: bool) -> None:
 
 
 def _stay(buffer: Buffer, layout: Layout, preserve: bool) -> bool:
-    core, block = buffer._core, buffer._block()
+    core = buffer._core
+    core.returns.drain()
+    block = buffer._block()
     if layout.nbytes > block.capacity:
         return False
     if core.checker and block.capacity:

@@ -98,10 +98,13 @@ class Returns:
             shelf = self._cache.idle
         elif unwanted:
             shelf = self.doomed
-        elif block.home is not None and (block.lent or block.origin is block.home.away):
+        elif block.lent:
+            sole = self.sole_timeline
+            shelf = sole.ready if sole is not None and block.home is sole else self.lent_away
+        elif block.home is not None and block.origin is block.home.away:
             shelf = block.home.ready
         else:
-            shelf = self.lent_away if block.lent else block.origin
+            shelf = block.origin
         if block.shelf is not shelf:
             if block.shelf is not None:
                 block.shelf.remove(block)

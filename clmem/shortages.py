@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
-import pyopencl as cl
-
 from .blocks import Block, Lease
 from .driver import DriverShortageError
 from .errors import OutOfMemoryError
 from .ordering import is_in_use
 from .pressure import Shortage, out_of_memory
+from .refitting import never_used, refit, worth_moving
 from .report import biggest_holders
 from .sizes import format_size
 from .stats import Stats
@@ -80,6 +78,11 @@ class _DeviceShortage(Shortage[T]):
             self._refusal = str(error)
             return None
 
+    def _refit(self, blocks: list[Block]) -> bool:
+        for block in blocks:
+            self._core.locked(refit, self._core, block)
+        return bool(blocks)
+
     def error(self) -> OutOfMemoryError:
         headline = f"Cannot allocate {format_size(self._nbytes)} of device memory."
         if self._refusal:
@@ -100,6 +103,9 @@ class LateShortage(_DeviceShortage[T]):
     def is_worth_waiting(self) -> bool:
         self._core.locked(self._core.tracker.flush)
         return self.stats().pending_bytes > 0
+
+    def last_resort(self) -> bool:
+        return self._refit(self._core.locked(never_used, self._core))
 
 
 class BlockShortage(_DeviceShortage[Lease]):
@@ -129,55 +135,8 @@ class BlockShortage(_DeviceShortage[Lease]):
     def is_worth_waiting(self) -> bool:
         if super().is_worth_waiting():
             return True
-        return self._core.locked(lambda: any(map(is_in_use, self._wasteful_blocks())))
+        core = self._core
+        return core.locked(lambda: any(map(is_in_use, worth_moving(core, self._nbytes))))
 
     def last_resort(self) -> bool:
-        """Rounding and slack must not cause a failure, so move buffers to blocks that just fit."""
-        core = self._core
-        blocks = core.locked(self._wasteful_blocks)
-        for block in blocks:
-            core.locked(self._refit, block)
-        return bool(blocks)
-
-    def _wasteful_blocks(self) -> list[Block]:
-        """Return live blocks whose spare capacity would make room, or none if it would not."""
-        cache = self._cache
-        missing = cache.live + self._nbytes - cache.limit
-        if missing <= 0 or cache.requested + self._nbytes > cache.limit:
-            return []
-        movable = [block for block in cache.blocks if _is_movable(block)]
-        movable.sort(key=lambda block: (is_in_use(block), block.nbytes - block.capacity))
-        for count, block in enumerate(movable, 1):
-            missing -= block.capacity - block.nbytes
-            if missing <= 0:
-                return movable[:count]
-        return []
-
-    def _refit(self, block: Block) -> None:
-        # There is no room for two copies on the device, so the contents go through the host, and
-        # meanwhile the handle has no memory. That is why this alone copies under the lock. The
-        # block is out of use and the queue is private, so nothing can hold the copies up.
-        core = self._core
-        if not _is_movable(block) or is_in_use(block):
-            return
-        queue = core.own_queue()
-        size = core.checker.padded(block.nbytes) if core.checker else block.nbytes
-        contents = np.empty(min(size, block.memory.size), np.uint8)
-        cl.enqueue_copy(queue, contents, block.memory)
-        try:
-            block.memory, block.stamp = None, object()
-        finally:
-            block.failure, block.tainted, block.home = "its move to a smaller block", True, None
-            self._cache.shrink(block)
-            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-            block.memory = cl.Buffer(core.context, flags, hostbuf=contents)
-            block.failure, block.tainted = None, False
-
-
-def _is_movable(block: Block) -> bool:
-    # Other code holds the memory of a lent block, so only clmem's own handles can follow a move.
-    return (
-        block.lease is not None
-        and not (block.lent or block.tainted)
-        and 0 < block.nbytes < block.capacity
-    )
+        return self._refit(self._core.locked(worth_moving, self._core, self._nbytes))

@@ -149,17 +149,20 @@ class Tracker:
         commands = timeline.commands
         if timeline.in_order:
             self.retire_in_order(timeline)
-        else:
-            # A sweep from end to end is paid for by the commands that doubled the backlog.
-            misses = len(commands) if len(commands) > timeline.retire_above else _LOOKAHEAD
-            for _ in range(len(commands)):
-                if self.retire_through(commands[0]):
-                    commands.popleft()
-                else:
-                    commands.rotate(-1)
-                    if (misses := misses - 1) == 0:
-                        return
-        timeline.retire_above = len(commands) * (1 if timeline.in_order else 2) + BATCH
+            timeline.retire_above = len(commands) + BATCH
+            return
+        # A sweep from end to end is paid for by the commands that doubled the backlog.
+        is_sweep = len(commands) > timeline.retire_above
+        misses = 0
+        for _ in range(len(commands)):
+            if self.retire_through(commands[0]):
+                commands.popleft()
+            else:
+                commands.rotate(-1)
+                misses += 1
+                if misses == _LOOKAHEAD and not is_sweep:
+                    return
+        timeline.retire_above = 2 * len(commands) + BATCH
 
     def retire_in_order(self, timeline: Timeline) -> None:
         commands = timeline.commands

@@ -64,7 +64,7 @@ def _with_clmem(pool: Pool) -> _Contender:
 
 def _with_pyopencl(pool: Pool, *, pooled: bool) -> _Contender:
     queue = pool.queue
-    gather = cl.Kernel(pool.build(kernel_path("demo")).gather._program, "gather")
+    gather = cl.Kernel(pool.build(kernel_path("demo")).gather._raw.program, "gather")
     gather.set_scalar_arg_dtypes([None, None, None, np.float32])
     memory_pool = MemoryPool(ImmediateAllocator(queue))
     peak = allocations = 0
