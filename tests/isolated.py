@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import json
+import re
 import signal
 import sys
 
@@ -12,6 +13,9 @@ import pytest
 
 from .conftest import stage_transfers
 from .support import ROOT, python
+
+# pyopencl prints this, from C++, when it lets go of the event of a transfer that failed.
+_FAILED_TRANSFER_DROPPED = re.compile(r"PyOpenCL WARNING: .*\nclWaitForEvents failed with .*\n")
 
 
 def isolated(test):
@@ -21,9 +25,8 @@ def isolated(test):
     def launch(request, **parameters):
         call = [test.__module__, test.__name__, parameters, request.config.getoption("--staged")]
         result = python("-m", __name__, json.dumps(call), cwd=ROOT)
-        assert (result.returncode, result.stdout, result.stderr) == (0, "passed\n", ""), (
-            result.stderr
-        )
+        errors = _FAILED_TRANSFER_DROPPED.sub("", result.stderr)
+        assert (result.returncode, result.stdout, errors) == (0, "passed\n", ""), errors
 
     request = inspect.Parameter("request", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     launch.__signature__ = inspect.Signature(
