@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from . import driver
 from .blocks import NO_BLOCK, Block, Lease
+from .completion import wait
 from .errors import DeviceError, OutOfBoundsError, UninitializedError
 from .fill import Step, fill_steps
 from .guards import LEAST_GUARD, POISON, Inspection, Notes
@@ -147,7 +148,7 @@ class Checker:
                 core.locked(self._deferred.extend, inspections)
                 commands, inspections = [], []
         for command in commands:
-            core.wait(command)
+            wait(core, command)
         self._judge(inspections)
         self.review()
 

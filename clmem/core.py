@@ -12,7 +12,6 @@ Lock rules:
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyopencl as cl
 
-from . import driver, housekeeper, process
+from . import driver, housekeeper
 from .allocator import Allocator
 from .blocks import NO_BLOCK, Lease
 from .cache import Cache
@@ -32,19 +31,15 @@ from .queues import Queues
 from .returns import Returns
 from .shortages import LateShortage
 from .stats import Stats
-from .timeline import Command, Timeline
-from .tracker import Tracker, failure_error
+from .timeline import Timeline
+from .tracker import Tracker
 from .trimmer import Trimmer
-from .waiting import may_block, poll, poll_event
 
 if TYPE_CHECKING:
     from .check import Checker
     from .recording import Recorder
 
 T = TypeVar("T")
-
-# How often a long wait asks whether an event before its command has failed.
-_FAILURE_CHECK_SECONDS = 0.1
 
 
 class Core:
@@ -151,8 +146,8 @@ class Core:
 
     def watch(self) -> None:
         if not self.is_watched:
-            housekeeper.wake()
             self.is_watched = True
+            housekeeper.messages.put(None)
 
     def tend(self, timeline: Timeline) -> None:
         """Follow up on a command that took a short way past `Tracker.enqueue`."""
@@ -185,71 +180,6 @@ class Core:
 
         return self.locked(current)
 
-    def flush(self, command: Command) -> None:
-        try:
-            # A retired command's queue may be forgotten already.
-            if command.event is not None and (queue := getattr(command.timeline, "queue", None)):
-                queue.flush()
-        except cl.Error as error:
-            raise driver.translate(error) from error
-
-    def wait(self, command: Command) -> None:
-        """Wait until `command` has ended. Raise DeviceError if its result is lost."""
-        self.flush(command)
-        event = command.event
-        try:
-            if event is not None and self.traits.can_block and may_block():
-                with contextlib.suppress(cl.Error):  # A failure shows in the status, below.
-                    event.wait()
-            while event is not None:
-                ended = poll_event(event, _FAILURE_CHECK_SECONDS)
-                if ended and self.locked(self._retire, command):
-                    break
-                if failed := command.failed_status():
-                    raise failure_error(driver.describe_status(failed))
-        except cl.Error as error:
-            raise driver.translate(error) from error
-        if command.failure:
-            raise failure_error(command.failure)
-
-    def _retire(self, command: Command) -> bool:
-        if command.timeline.in_order:
-            self.tracker.retire_in_order(command.timeline)
-        return command.event is None or self.tracker.retire_through(command)
-
-    def wait_for_all(self) -> None:
-        """Wait for the commands enqueued so far, whether they succeed or fail."""
-
-        def unfinished() -> list[Command]:
-            self.catch_up()
-            self.tracker.flush()
-            timelines = self.tracker.timelines.values()
-            return [command for timeline in timelines for command in timeline.unfinished()]
-
-        for command in self.locked(unfinished):
-            poll(lambda: self.locked(self._retire, command))  # noqa: B023
-        self.locked(self.tracker.retire_all)
-
-    def finish(self) -> None:
-        self.check_open()
-        self.wait_for_all()
-        with self.enter():
-            failure, self.tracker.unreported_failure = self.tracker.unreported_failure, None
-        if failure:
-            raise failure_error(failure)
-        if self.checker:
-            self.checker.review()
-
-    def count_blocks(self) -> tuple[int, int]:
-        """Return how many blocks have an owner, and how many are kept for reuse."""
-
-        def count() -> tuple[int, int]:
-            self.catch_up()
-            owned = self.cache.owned_blocks
-            return owned, len(self.cache.blocks) - owned - self.returns.doomed.count
-
-        return self.locked(count)
-
     def stop_holding(self) -> None:
         self.returns.is_holding = self.is_plain = False
         self.watch()
@@ -260,21 +190,6 @@ class Core:
             housekeeper.messages.put(lambda: task(*arguments))
         else:
             task(*arguments)
-
-    def close(self, *, wait: bool) -> None:
-        if self.is_shut or process.is_forked():
-            return
-        if not wait or self.is_interrupted() or housekeeper.is_this_thread():
-            self.do_or_defer(self.locked, self.shut)
-            return
-        # Ctrl-C during the first wait leaves the pool open. The second is for other threads' work.
-        self.wait_for_all()
-        self.locked(self.shut)
-        self.wait_for_all()
-        self.copier.close(wait=True)
-        housekeeper.dismiss(self)
-        if self.checker:
-            self.checker.review()
 
     def shut(self) -> None:
         """Kill the handles, and free each block now or when its commands end. Needs the lock."""

@@ -1,31 +1,21 @@
-"""Pinned host memory: big, permanently mapped chunks, carved into parcels."""
+"""Hands out parcels of pinned memory, and takes them back once nothing uses them."""
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 
-from . import process
-from .extents import FreeRanges, gaps
+from .chunks import Chunk, Chunks, pin
 from .parcels import Claim, Owner, Parcel, PendingParcels
-from .sizes import round_up, size_class
 from .stats import Stats
 
 if TYPE_CHECKING:
     from .core import Core
 
-# Pinning costs a millisecond however little is pinned, and then about a millisecond per MiB.
-_FIRST_CHUNK = 2 << 20
-_LARGEST_STEP = 1 << 30
-# The high bits of an address number its chunk.
-_OFFSET_BITS = 48
 _RECENT = 4
 # After the driver has refused to pin, transfers don't ask it again for this long.
 _REFUSAL_SECONDS = 1.0
@@ -36,13 +26,10 @@ class Heap:
 
     def __init__(self, core: Core, limit: int) -> None:
         self._core = core
-        self.limit = limit
-        self.largest = min(limit, core.device.max_mem_alloc_size)
-        self._alignment = max(64, core.traits.alignment)
+        largest, alignment = core.device.max_mem_alloc_size, core.traits.alignment
+        self._chunks = Chunks(limit, largest, alignment, core.trash)
+        self.limit, self.largest = limit, self._chunks.largest
         self._inbox: list[Claim] = []
-        self._chunks: dict[int, NDArray[np.uint8]] = {}
-        self._chunk_numbers = itertools.count(1)
-        self._free = FreeRanges()
         # Every parcel that is not free. The claim is None once the owner is gone.
         self._parcels: dict[Parcel, Claim | None] = {}
         self._pending = PendingParcels()
@@ -53,8 +40,7 @@ class Heap:
         self.refusal: str | None = None
         self._refused_at = 0.0
 
-        self._requested = self._live = self.pending = self._reserved = self._peak = 0
-        self._allocations = self._driver_allocations = 0
+        self._requested = self._live = self.pending = self._allocations = 0
 
     @property
     def is_trimming(self) -> bool:
@@ -66,12 +52,12 @@ class Heap:
             requested_bytes=self._requested,
             live_bytes=self._live,
             pending_bytes=self.pending,
-            idle_bytes=self._reserved - self._live - self.pending,
-            reserved_bytes=self._reserved,
-            peak_reserved_bytes=self._peak,
+            idle_bytes=self._chunks.reserved - self._live - self.pending,
+            reserved_bytes=self._chunks.reserved,
+            peak_reserved_bytes=self._chunks.peak,
             allocations=self._allocations,
-            driver_allocations=self._driver_allocations,
-            driver_releases=self._driver_allocations - len(self._chunks),
+            driver_allocations=self._chunks.pinned,
+            driver_releases=self._chunks.unpinned,
         )
 
     def allocate(self, nbytes: int, *, insist: bool = False, stages: bool = False) -> Owner | None:
@@ -141,30 +127,26 @@ class Heap:
             else:
                 self._release(parcel)
         if self._keep is not None:
-            self._unpin(self._live + self._keep)
+            self._chunks.unpin(self._live + self._keep)
             if not pending.by_timeline:
                 self._keep = None
 
     def _release(self, parcel: Parcel) -> None:
         del self._parcels[parcel]
         self.pending -= parcel.size
-        self._free.give(parcel.address, parcel.size)
+        self._chunks.merge(parcel)
 
     def _carve(self, nbytes: int) -> Owner | None:
         if self._core.is_closed:
             self._core.check_open()
         self._keep = None
         self.catch_up()
-        # Only the end of a chunk can fall short of the rounding, so every start is aligned.
-        cut = self._free.take(nbytes, round_up(nbytes, self._alignment))
-        if cut is None:
+        parcel = self._chunks.carve(nbytes)
+        if parcel is None:
             return None
-        address, size = cut
-        offset = address % (1 << _OFFSET_BITS)
-        memory = self._chunks[address - offset][offset : offset + nbytes]
-        self._live += size
+        self._live += parcel.size
         self._requested += nbytes
-        return self._hand_out(Parcel(address, size, memory))
+        return self._hand_out(parcel)
 
     def _hand_out(self, parcel: Parcel) -> Owner:
         owner = Owner(parcel)
@@ -178,11 +160,11 @@ class Heap:
         core = self._core
         self.refusal = None
         for exact in (False, True):
-            size = core.locked(self._make_room, nbytes, exact)
+            size = core.locked(self._chunks.make_room, nbytes, exact)
             if size is None:
                 return None
             try:
-                chunk = self._pin(size)
+                chunk = pin(core.context, core.locked(core.own_queue), size)
             except cl.Error as error:
                 self.refusal = str(error)
             else:
@@ -191,55 +173,10 @@ class Heap:
         self._refused_at = time.monotonic()
         return None
 
-    def _make_room(self, nbytes: int, exact: bool) -> int | None:
-        """Return the size of the next chunk, after unpinning what is in its way."""
-        in_use = self._reserved - sum(len(self._chunks[base]) for base in self._empty_chunks())
-        room = min(self.limit - in_use, self.largest)
-        if nbytes > room:
-            return None
-        least = min(round_up(nbytes, self._alignment), room)
-        # A chunk with one array left in it cannot be unpinned, so none takes much of the limit.
-        step = min(max(self._reserved, _FIRST_CHUNK), _LARGEST_STEP, self.limit // 4)
-        size = least if exact else max(step // least, 1) * least
-        if size == least and not exact and 16 * least < room:
-            size = round_up(size_class(least), self._alignment)
-        size = min(size, room // least * least)
-        self._unpin(0 if exact else self.limit - size)
-        return size
-
-    def _pin(self, size: int) -> NDArray[np.uint8]:
-        core = self._core
-        queue = core.locked(core.own_queue)
-        with process.slow_driver_call():
-            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-            memory = cl.Buffer(core.context, flags, size)
-            access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-            mapped: Any = cl.enqueue_map_buffer(queue, memory, access, 0, (size,), np.dtype("u1"))
-        # The array holds the mapping, and the mapping the memory, for as long as any view lives.
-        chunk: NDArray[np.uint8] = mapped[0]
-        process.strays[id(chunk)] = chunk
-        return chunk
-
-    def _add_chunk(self, chunk: NDArray[np.uint8], nbytes: int) -> Owner | None:
+    def _add_chunk(self, chunk: Chunk, nbytes: int) -> Owner | None:
         self._core.check_open()
-        base = next(self._chunk_numbers) << _OFFSET_BITS
-        self._driver_allocations += 1
-        self._chunks[base] = chunk
-        self._reserved += len(chunk)
-        self._peak = max(self._peak, self._reserved)
-        self._free.give(base, len(chunk))
+        self._chunks.add(chunk)
         return self._carve(nbytes)
-
-    def _empty_chunks(self) -> list[int]:
-        return [
-            base for base, chunk in self._chunks.items() if self._free.size_from(base) == len(chunk)
-        ]
-
-    def _unpin(self, target: int) -> None:
-        for base in self._empty_chunks():
-            if self._reserved > target:
-                self._reserved -= self._free.remove(base)
-                self._core.trash.append(self._chunks.pop(base))
 
     def trim(self, keep: int) -> None:
         def start() -> None:
@@ -252,23 +189,8 @@ class Heap:
 
     def pending_would_make_room(self, nbytes: int) -> bool:
         """Needs the lock."""
-        live = self._free_around([parcel for parcel, claim in self._parcels.items() if claim])
-        empty = sum(len(c) for base, c in self._chunks.items() if live.size_from(base) == len(c))
-        fits = (
-            live.take(nbytes, nbytes) is not None or self._reserved - empty + nbytes <= self.limit
-        )
-        return bool(self.pending) and fits
-
-    def _free_around(self, parcels: list[Parcel]) -> FreeRanges:
-        taken: dict[int, list[tuple[int, int]]] = {base: [] for base in self._chunks}
-        for parcel in parcels:
-            base = parcel.address >> _OFFSET_BITS << _OFFSET_BITS
-            taken[base].append((parcel.address, parcel.size))
-        free = FreeRanges()
-        for base, chunk in self._chunks.items():
-            for start, size in gaps(base, len(chunk), taken[base]):
-                free.give(start, size)
-        return free
+        live = (parcel for parcel, claim in self._parcels.items() if claim is not None)
+        return bool(self.pending) and self._chunks.would_fit(nbytes, live)
 
     def repair(self) -> None:
         """Rebuild all else from the chunks and parcels, after an update was cut short."""
@@ -284,13 +206,12 @@ class Heap:
                 self.pending += parcel.size
             else:
                 del self._parcels[parcel]
-        self._free = self._free_around(list(self._parcels))
-        self._reserved = sum(map(len, self._chunks.values()))
-        self._peak = max(self._peak, self._reserved)
+        self._chunks.rebuild(self._parcels)
 
     def close(self) -> None:
-        """Let go of the chunks. Arrays and transfers hold those that they use. Needs the lock."""
-        self._core.trash.append((self._chunks, list(self._parcels)))
-        self._chunks, self._parcels, self._keep = {}, {}, None
+        """Needs the lock."""
+        self._core.trash.append(list(self._parcels))
+        self._parcels, self._keep = {}, None
+        self._chunks.abandon()
         self._inbox.clear()
         self.repair()

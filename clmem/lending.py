@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import pyopencl as cl
 import pyopencl.array
@@ -12,11 +12,13 @@ import pyopencl.array
 from . import driver, process
 from .blocks import NO_BLOCK, Lease
 from .errors import ArgumentError, ReleasedError
+from .sizes import parse_size
 from .timeline import Timeline
 
 if TYPE_CHECKING:
     from .buffer import Buffer
     from .pool import Pool
+    from .stand_in import MemoryPoolStandIn
 
 
 class Loan:
@@ -24,7 +26,7 @@ class Loan:
 
     __slots__ = ("__weakref__", "lease", "pool")
     lease: Lease
-    pool: Pool
+    pool: MemoryPoolStandIn
 
 
 class LentBuffer(cl.Buffer):
@@ -98,7 +100,10 @@ def _wrap(lease: Lease, loan: Loan, nbytes: int) -> LentBuffer:
         raise driver.translate(error) from error
 
 
-def lend(pool: Pool, nbytes: int) -> cl.Buffer:
+def lend(pool: MemoryPoolStandIn, nbytes: SupportsIndex | str) -> cl.Buffer:
+    """Lend a real ``pyopencl.Buffer``, which returns when it is dropped or released."""
+    if type(nbytes) is not int or nbytes < 0:
+        nbytes = parse_size(nbytes, "nbytes")
     core = pool._core
     loan = Loan()
     loan.pool = pool

@@ -6,13 +6,23 @@ import os
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import driver, housekeeper, image, lending, process, recording, settings, transfer
+from . import (
+    closing,
+    completion,
+    driver,
+    housekeeper,
+    image,
+    process,
+    recording,
+    settings,
+    transfer,
+)
 from .buffer import Buffer
 from .check import Checker
 from .core import Core
@@ -30,12 +40,13 @@ from .program import Builder, Kernel, Program, twin_for
 from .report import report
 from .scope import Scope
 from .sizes import parse_size
+from .stand_in import MemoryPoolStandIn
 from .stats import Stats
 
 _new = object.__new__
 
 
-class Pool:
+class Pool(MemoryPoolStandIn):
     """Pooled memory on one device, for any number of its queues and any threads.
 
     With no `queue`, the device is the one that ``PYOPENCL_CTX`` names, else the best that works.
@@ -240,18 +251,18 @@ class Pool:
 
     def finish(self) -> None:
         """Wait for all tracked work. Raises DeviceError if any has failed since the last call."""
-        self._core.finish()
+        completion.finish(self._core)
 
     def close(self) -> None:
         """Wait for all tracked work, then free everything and kill the live handles."""
-        self._core.close(wait=True)
+        closing.close(self._core, wait=True)
 
     def __enter__(self) -> Pool:
         self._core.check_open()
         return self
 
     def __exit__(self, exception_type: object, *rest: object) -> None:
-        self._core.close(wait=exception_type is None)
+        closing.close(self._core, wait=exception_type is None)
 
     def __repr__(self) -> str:
         state = ", closed" if self._core.is_closed else ""
@@ -260,49 +271,10 @@ class Pool:
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("A pool cannot be pickled or copied. Make one in each process.")
 
-    # The rest makes a pool a stand-in for pyopencl.tools.MemoryPool.
-
-    def __call__(self, nbytes: SupportsIndex | str) -> cl.Buffer:
-        """Lend a real ``pyopencl.Buffer``, which returns when it is dropped or released."""
-        if type(nbytes) is not int or nbytes < 0:
-            nbytes = parse_size(nbytes, "nbytes")
-        return lending.lend(self, nbytes)
-
-    allocate = __call__
-
     def add_queue(self, queue: cl.CommandQueue) -> None:
         """Name a queue on which other code uses lent buffers."""
         self._core.check_open()
         self._core.queues.timeline(queue)
-
-    def free_held(self) -> None:
-        """The same as ``trim()``."""
-        self.trim()
-
-    def stop_holding(self) -> None:
-        """Trim, and from now on give each returned block back to the driver."""
-        self._core.locked(self._core.stop_holding)
-        self.trim()
-
-    @property
-    def held_blocks(self) -> int:
-        """The number of free blocks that are kept for reuse."""
-        return self._core.count_blocks()[1]
-
-    @property
-    def active_blocks(self) -> int:
-        """The number of blocks that have an owner."""
-        return self._core.count_blocks()[0]
-
-    @property
-    def managed_bytes(self) -> int:
-        """The same as ``stats().reserved_bytes``."""
-        return self.stats().reserved_bytes
-
-    @property
-    def active_bytes(self) -> int:
-        """The same as ``stats().requested_bytes``."""
-        return self.stats().requested_bytes
 
 
 def _completed(handle: Any, step: Callable[..., object], *arguments: Any) -> None:

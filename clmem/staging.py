@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from .completion import flush, wait
 from .copier import PARALLEL_FROM
 from .copies import copy, copy_array
 from .host import array_of
@@ -40,11 +41,11 @@ def send_staged(
     elif owner := core.heap.allocate(layout.nbytes, stages=True):
         array_of(owner, layout)[...] = array
         command = copy(handle, layout, timeline, True, owner.parcel.memory, owner.parcel, gates)
-        core.flush(command)
+        flush(command)
         if core.heap.pending > MOST_IN_FLIGHT:
-            core.wait(command)
+            wait(core, command)
     else:
-        core.wait(copy_array(handle, layout, timeline, True, np.ascontiguousarray(array), gates))
+        wait(core, copy_array(handle, layout, timeline, True, np.ascontiguousarray(array), gates))
 
 
 def _send_window(
@@ -59,13 +60,13 @@ def _send_window(
     core = handle._core
     owner = core.heap.allocate(len(source), stages=True)
     if owner is None:
-        core.wait(copy_array(handle, layout, timeline, True, source, gates, at))
+        wait(core, copy_array(handle, layout, timeline, True, source, gates, at))
         return
     parcel = owner.parcel
     # The copy threads get views of the owner, so even after Ctrl-C the memory stays theirs.
     for piece in core.copier.copy(np.asarray(owner), source, in_pieces=handle._is_linear):
         memory = parcel.memory[piece]
         command = copy(handle, layout, timeline, True, memory, parcel, gates, at + piece.start)
-        core.flush(command)
+        flush(command)
     if core.heap.pending > MOST_IN_FLIGHT:
-        core.wait(command)
+        wait(core, command)

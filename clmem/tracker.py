@@ -148,7 +148,7 @@ class Tracker:
         """Retire the commands on one queue that have ended."""
         commands = timeline.commands
         if timeline.in_order:
-            self.retire_in_order(timeline)
+            self._retire_in_order(timeline)
             timeline.retire_above = len(commands) + BATCH
             return
         # A sweep from end to end is paid for by the commands that doubled the backlog.
@@ -164,7 +164,7 @@ class Tracker:
                     return
         timeline.retire_above = 2 * len(commands) + BATCH
 
-    def retire_in_order(self, timeline: Timeline) -> None:
+    def _retire_in_order(self, timeline: Timeline) -> None:
         commands = timeline.commands
         newest = None
         has_pending = self._cache.pending
@@ -196,6 +196,12 @@ class Tracker:
             # A host transfer's event waits as it is dropped, without giving up the GIL.
             if type(newest) is not cl.NannyEvent:
                 newest.wait()
+
+    def retire_up_to(self, command: Command) -> bool:
+        """Like `retire_through`, but quicker for a command that is far down its queue."""
+        if command.timeline.in_order:
+            self._retire_in_order(command.timeline)
+        return command.event is None or self.retire_through(command)
 
     def retire_through(self, command: Command) -> bool:
         """Retire `command` if it has ended, after what it waited for. Return whether it is."""

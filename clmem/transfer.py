@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from .completion import flush, wait
 from .copies import copy, copy_array
 from .driver import marker, sharing
 from .errors import ArgumentError
@@ -55,11 +56,11 @@ def send(
     if nbytes <= (_SMALL if stages else _SMALL_IF_SHARED):
         command = copy(handle, layout, timeline, True, array.tobytes(), None, gates)
         if len(timeline.commands) * nbytes > MOST_IN_FLIGHT:
-            core.wait(command)
+            wait(core, command)
     elif stages and not (array.flags.c_contiguous and parcel_of(array)):
         send_staged(handle, layout, timeline, array, gates)
     else:
-        core.wait(copy_array(handle, layout, timeline, True, np.ascontiguousarray(array), gates))
+        wait(core, copy_array(handle, layout, timeline, True, np.ascontiguousarray(array), gates))
 
 
 def read(
@@ -91,7 +92,7 @@ def read(
             command = copy(handle, layout, timeline, False, result, None, gates)
     except ResizedError:
         return read(handle, out, queue, gates)
-    core.wait(command)
+    wait(core, command)
     if core.checker is not None:
         core.checker.review()
     if out is None or out is result:
@@ -129,7 +130,7 @@ def start(
     else:
         call = sharing(marker, events)
         command = core.perform(0, core.tracker.enqueue, timeline, (), (), call, (), gates)
-    core.flush(command)
+    flush(command)
     return events[0]
 
 

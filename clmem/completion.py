@@ -1,0 +1,74 @@
+"""Waits for one command or for all, and reports their failures. Call these with no lock held."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyopencl as cl
+
+from . import driver
+from .timeline import Command
+from .tracker import failure_error
+from .waiting import may_block, poll, poll_event
+
+if TYPE_CHECKING:
+    from .core import Core
+
+# How often a long wait asks whether an event before its command has failed.
+_FAILURE_CHECK_SECONDS = 0.1
+
+
+def flush(command: Command) -> None:
+    try:
+        # A retired command's queue may be forgotten already.
+        if command.event is not None and (queue := getattr(command.timeline, "queue", None)):
+            queue.flush()
+    except cl.Error as error:
+        raise driver.translate(error) from error
+
+
+def wait(core: Core, command: Command) -> None:
+    """Wait until `command` has ended. Raise DeviceError if its result is lost."""
+    flush(command)
+    event = command.event
+    try:
+        if event is not None and core.traits.can_block and may_block():
+            with contextlib.suppress(cl.Error):  # A failure shows in the status, below.
+                event.wait()
+        while event is not None:
+            ended = poll_event(event, _FAILURE_CHECK_SECONDS)
+            if ended and core.locked(core.tracker.retire_up_to, command):
+                break
+            if failed := command.failed_status():
+                raise failure_error(driver.describe_status(failed))
+    except cl.Error as error:
+        raise driver.translate(error) from error
+    if command.failure:
+        raise failure_error(command.failure)
+
+
+def wait_for_all(core: Core) -> None:
+    """Wait for the commands enqueued so far, whether they succeed or fail."""
+    tracker = core.tracker
+
+    def unfinished() -> list[Command]:
+        core.catch_up()
+        tracker.flush()
+        return [command for line in tracker.timelines.values() for command in line.unfinished()]
+
+    for command in core.locked(unfinished):
+        poll(partial(core.locked, tracker.retire_up_to, command))
+    core.locked(tracker.retire_all)
+
+
+def finish(core: Core) -> None:
+    core.check_open()
+    wait_for_all(core)
+    with core.enter():
+        failure, core.tracker.unreported_failure = core.tracker.unreported_failure, None
+    if failure:
+        raise failure_error(failure)
+    if core.checker:
+        core.checker.review()
