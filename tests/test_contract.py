@@ -137,9 +137,9 @@ def test_a_reader_waits_for_the_writer(make_pool, kind, queues, make_gate):
 
 def test_a_writer_waits_for_the_readers(make_pool, kind, queues, make_gate):
     pool, gate = make_pool(queues[0], check=False), make_gate()
-    handle, target = kind.filled(pool), pool.empty(SHAPE, np.int32)
+    handle, target, zeros = kind.filled(pool), pool.empty(SHAPE, np.int32), pinned(pool)
     kind.load(pool, handle, target, wait_for=[gate])
-    give_time(handle.write_async(pinned(pool), queue=queues[1]))
+    give_time(handle.write_async(zeros, queue=queues[1]))
     open_gate(gate)
     assert_array_equal(target.read(), DATA)
     assert not handle.read().any()

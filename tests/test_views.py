@@ -142,7 +142,7 @@ def test_a_view_may_be_dropped_while_its_kernel_is_pending(pool, step, make_gate
 def test_thousands_of_launches_on_overlapping_views_held_together(
     pool, step, make_queue, queue_count
 ):
-    # NVIDIA's driver crashes if each view holds a sub-buffer, and PoCL 7 if none is held at all.
+    # NVIDIA's driver crashes if each view holds a sub-buffer.
     random, add = np.random.default_rng(0), pool.build(SOURCE).add
     queues = [make_queue() for _ in range(queue_count)]
     buffer, expected = pool.zeros(32 * step, np.int32), np.zeros(32 * step, np.int32)
