@@ -50,7 +50,7 @@ def make_pool(queue=None, **settings):
 
 
 def start_spinning(pool, seconds=None):
-    """Start a kernel on a dropped buffer. Return its event, and a flag that stops it on a CPU."""
+    """Start a kernel and see a callback armed. Return its event, and a stop flag for CPUs."""
     if seconds is None:
         is_cpu = pool.queue.device.type & cl.device_type.CPU
         seconds = ENDLESS_ON_CPU if is_cpu else ENDLESS_ON_GPU
@@ -72,14 +72,15 @@ def start_spinning(pool, seconds=None):
     while measure(rounds) < 0.01:
         rounds *= 4
     rounds = int(rounds * seconds / min(measure(rounds), measure(rounds)))
-    event = pool.run(spin, 1, pool.zeros(1, np.uint32), stop, rounds)
-    pool.queue.flush()
-    pool.trim()
+    pool.finish()
+    with until_a_callback_is_armed():
+        event = pool.run(spin, 1, pool.zeros(1, np.uint32), stop, rounds)
+        pool.queue.flush()
     return event, flag
 
 
 @contextlib.contextmanager
-def until_a_callback_is_armed(seconds=1.0):
+def until_a_callback_is_armed(seconds=0.5):
     """Not for ever: on some drivers clmem arms none on a command that is held back."""
     armed, set_callback = threading.Event(), cl.Event.set_callback
 
@@ -138,24 +139,21 @@ def work_in_flight():
 @case
 def callbacks_pending():
     pool = make_pool(check=False)
-    with until_a_callback_is_armed():
-        start_spinning(pool, random.uniform(0.06, 0.3))
+    start_spinning(pool, random.uniform(0.1, 0.3))
     return pool
 
 
 @case
 def endless_kernel():
     pool = make_pool(check=False)
-    with until_a_callback_is_armed():
-        start_spinning(pool)
+    start_spinning(pool)
     return pool
 
 
 @case
 def kernel_ends_during_shutdown():
     pool = make_pool(check=False)
-    with until_a_callback_is_armed():
-        event, flag = start_spinning(pool)
+    event, flag = start_spinning(pool)
     return pool, DuringShutdown(event, partial(flag.fill, 1))
 
 

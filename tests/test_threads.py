@@ -1,10 +1,12 @@
 """Any call may come from any thread, on shared buffers and kernels."""
 
 import contextlib
+import itertools
 import sys
 import threading
 import time
 import warnings
+from concurrent.futures import wait
 from functools import partial
 
 import numpy as np
@@ -14,7 +16,7 @@ import pytest
 import clmem
 
 from .support import SOURCE, KiB, eventually, open_gate
-from .survival import assert_all_returns, start, together
+from .survival import assert_all_returns, intrusion, start, together
 
 COUNT = 16 * KiB
 DATA = np.arange(COUNT, dtype=np.int32)
@@ -85,27 +87,52 @@ def test_a_lent_buffer_is_made_used_and_dropped_on_three_threads(make_pool, make
     np.testing.assert_array_equal(copied, DATA)
 
 
-@pytest.mark.parametrize("pool_count", [1, 2])
-@pytest.mark.parametrize("maker", ["clmem", "pyopencl"])
-def test_threads_that_share_a_kernel_each_get_their_own_arguments(make_pool, maker, pool_count):
-    pools = [make_pool() for _ in range(pool_count)]
-    if maker == "clmem":
-        add, amount_type = pools[0].build(SOURCE).add, int
-    else:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            add, amount_type = cl.Program(pools[0].context, SOURCE).build().add, np.int32
+@pytest.fixture(params=[1, 2], ids=["one_pool", "two_pools"])
+def pools(request, make_pool):
+    first = make_pool()
+    return first, first if request.param == 1 else make_pool()
 
+
+@pytest.fixture(params=["clmem", "pyopencl"])
+def add(request, pools):
+    if request.param == "clmem":
+        return pools[0].build(SOURCE).add
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        return cl.Program(pools[0].context, SOURCE).build().add
+
+
+def test_threads_that_share_a_kernel_each_get_their_own_arguments(pools, add):
     def work(number):
-        pool = pools[number % pool_count]
+        pool = pools[number % 2]
         buffer = pool.zeros(8, np.int32)
         for turn in range(200):
             # Whole buffers and views are launched by different code.
-            pool.run(add, 8, buffer if turn % 2 else buffer[:], amount_type(100**number))
+            pool.run(add, 8, buffer if turn % 2 else buffer[:], np.int32(100**number))
         return buffer.read().tolist()
 
     results = together(*(partial(work, number) for number in range(4)))
     assert results == [[200 * 100**number] * 8 for number in range(4)]
+
+
+@pytest.mark.parametrize("as_view", [False, True])
+def test_a_launch_keeps_its_arguments_if_another_thread_cuts_in_at_any_step(pools, add, as_view):
+    mine, theirs = (pool.zeros(8, np.int32) for pool in pools)
+    argument, launches = mine[:] if as_view else mine, []
+
+    def cut_in():
+        launches.append(start(pools[1].run, add, 8, theirs, np.int32(1000)))
+        wait(launches[-1:], 0.002)
+
+    pools[0].run(add, 8, argument, np.int32(0))
+    for step in itertools.count():
+        with intrusion(step, cut_in) as reached:
+            pools[0].run(add, 8, argument, np.int32(1))
+        if not reached:
+            break
+        launches[-1].result(30)
+    assert step > 2
+    assert (set(mine.read()), set(theirs.read())) == ({step + 1}, {1000 * step})
 
 
 def test_no_update_of_a_buffer_shared_by_threads_and_queues_is_lost(pool, make_queue):
