@@ -12,7 +12,10 @@ def test_a_request_is_cut_from_the_smallest_range_that_fits():
     free = FreeRanges()
     for start, size in [(0, 50), (100, 10), (200, 30)]:
         free.give(start, size)
-    assert [free.take(size) for size in (20, 10, 10, 51, 50, 1)] == [200, 100, 220, None, 0, None]
+    assert free.take(20, 20) == (200, 20)
+    assert free.take(51, 51) is None
+    assert free.take(11, 40) == (0, 40)
+    assert [free.take(1, 99) for _ in range(4)] == [(40, 10), (100, 10), (220, 10), None]
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations([0, 10, 20])), ids=str)
@@ -22,7 +25,7 @@ def test_neighbours_merge_in_any_order(order):
         free.give(start, 10)
     assert [free.size_from(start) for start in (0, 10, 20)] == [30, 0, 0]
     assert free.remove(0) == 30
-    assert free.take(1) is None
+    assert free.take(1, 1) is None
 
 
 def test_gaps_are_what_the_taken_ranges_leave():
@@ -40,9 +43,11 @@ def test_random_use_matches_a_map_of_the_bytes(seed):
             start, size = taken.pop(rng.randrange(len(taken)))
             free.give(start, size)
             is_used[start : start + size] = bytes(size)
-        elif (start := free.take(size := rng.randint(1, 80))) is None:
-            assert bytes(size) not in is_used
+        elif (found := free.take(least := rng.randint(1, 80), least + 5)) is None:
+            assert bytes(least) not in is_used
         else:
+            start, size = found
+            assert least <= size <= least + 5
             assert is_used[start : start + size] == bytes(size)
             is_used[start : start + size] = b"\1" * size
             taken.append((start, size))

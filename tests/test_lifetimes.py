@@ -11,7 +11,7 @@ import clmem
 from .launching import ARRANGEMENTS, VALUES, N, built, let_overtake, queue_pair
 from .support import eventually, has_ended, open_gate
 
-# Each of these holds back a use of x, which holds VALUES. Those that read it copy it to y.
+# Each of these holds back a use of x, which holds VALUES. Each leaves VALUES in y.
 
 
 def read_by_gated_launch(pool, x, y, gate):
@@ -40,9 +40,16 @@ def written_by_gated_launch(pool, x, y, gate):
 
 
 def written_by_plain_launch(pool, x, y, gate):
-    y.copy_from(x)
-    x.fill(0, wait_for=[gate])
-    pool.run(built(pool.context).set, N, x, 7)
+    y.write(VALUES, wait_for=[gate])
+    pool.run(built(pool.context).copy, N, y, x)
+
+
+def written_by_plain_transfer(pool, x, y, gate):
+    y.write(VALUES, wait_for=[gate])
+    # Out of order, only a use of x itself holds the write back.
+    if x.queue.properties:
+        x.fill(0, wait_for=[gate])
+    x.write(VALUES)
 
 
 def written_by_transfer(pool, x, y, gate):
@@ -57,6 +64,7 @@ USES = [
     read_by_copy,
     written_by_gated_launch,
     written_by_plain_launch,
+    written_by_plain_transfer,
     written_by_transfer,
 ]
 
