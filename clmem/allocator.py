@@ -204,8 +204,12 @@ class Allocator:
         size = checker.padded(capacity) if checker else capacity
         return cl.Buffer(self._core.context, cl.mem_flags.READ_WRITE, size)
 
-    def _hand_out(self, block: Block, request: Request) -> Lease:
+    def _hand_out(self, block: Block, request: Request) -> Lease | None:
         cache, returns, timeline = self._cache, self._returns, request.timeline
+        if self._tracker.gated and self._tracker.is_failing(block):
+            block.tainted = True
+            returns.reshelve(block)
+            return None
         if block.shelf is cache.idle:
             block.home = timeline if timeline.in_order else None
         elif request.lent and returns.sole_timeline is None:

@@ -126,6 +126,12 @@ class Tracker:
             other.queue.flush()
         return after
 
+    def is_failing(self, block: Block) -> bool:
+        """Return whether a use is behind a failed event. NVIDIA passes failures on only later."""
+        uses = ordering.unfinished_uses(block)
+        oldest = [use.timeline.commands[0] for use in uses if use.timeline.in_order]
+        return any(command.gates and command.failed_status() for command in (*uses, *oldest))
+
     def held_back(self) -> set[Timeline]:
         """Return the queues with a command that waits for a caller's unfinished event."""
         return {

@@ -35,7 +35,7 @@ needs_pocl = pytest.mark.skipif(not POCL_ICD.exists(), reason="needs the system'
 def run(code, environment):
     result = subprocess.run(
         [sys.executable, "-c", code],
-        env={**environment, "PYTHONPATH": str(Path(devices.__file__).parents[1])},
+        env={**environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
