@@ -27,8 +27,10 @@ def _transfer(queue, memory, array, at, wait_for, is_blocking, *, to_device, row
     pitch = pitch or width
     access = Access(memory._object, at, (rows - 1) * pitch + width, writes=to_device)
     device = np.ndarray(host.shape, np.uint8, access.bytes, strides=(pitch, 1))
-    name, *ends = ("write", device, host) if to_device else ("read", host, device)
-    event = _enqueue(name, queue, wait_for, [access], lambda: np.copyto(*ends), host)
+    name, effect = (
+        ("write", lambda: np.copyto(device, host)) if to_device else ("read", device.copy)
+    )
+    event = _enqueue(name, queue, wait_for, [access], effect, host)
     if is_blocking:
         event.wait()
     return event

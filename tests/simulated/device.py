@@ -106,6 +106,8 @@ class Device:
         self.late_callbacks = []
         self.commands = []
         self.unfinished = 0
+        # A polled status is no synchronization point, so what was read shows only after a wait.
+        self.unseen = []
         self.next_bit = 1
         self._last_call = None
 
@@ -206,7 +208,9 @@ class Device:
         if command.status > 0 and not command.is_doomed:
             if command.host is not None and command.host.tobytes() != command.host_before:
                 self.violations.append(f"Host memory changed under a {command.name}.")
-            if command.effect:
+            if command.name == "read":
+                self.unseen.append((command.bit, command.host, command.effect()))
+            elif command.effect:
                 command.effect()
         self.end(command, FAILED if command.is_doomed else COMPLETE)
         return True
@@ -242,12 +246,20 @@ class Device:
         while command.status > 0:
             if not self.step():
                 self.clock.stall()
+        self._synchronize(command.earlier | command.bit)
 
     def finish(self, queue):
         self.flush(queue)
         while queue.all & self.unfinished:
             if not self.step():
                 self.clock.stall()
+        self._synchronize(queue.all)
+
+    def _synchronize(self, commands):
+        due = [read for read in self.unseen if read[0] & commands]
+        self.unseen = [read for read in self.unseen if not read[0] & commands]
+        for _, host, contents in due:
+            host[...] = contents
 
     def call_back(self, callback, status):
         if self.callback_mode == "prompt":

@@ -150,12 +150,11 @@ class Event(_Wrapper):
 class NannyEvent(Event):
     def __del__(self):
         with _lock:
-            if self._object.status > 0:
-                self._device.blocking_drops += 1
-                try:
-                    self._device.wait(self._object)
-                except HangError:
-                    self._device.violations.append("Dropping a transfer's event hung.")
+            self._device.blocking_drops += self._object.status > 0
+            try:
+                self._device.wait(self._object)
+            except HangError:
+                self._device.violations.append("Dropping a transfer's event hung.")
 
 
 class UserEvent(Event):
@@ -178,7 +177,15 @@ class MemoryObjectHolder(_Wrapper):
 
     @driver_call
     def get_info(self, name):
-        return {real.mem_info.MAP_COUNT: self._object.map_count}[name]
+        memory, info = self._object, real.mem_info
+        if name == info.ASSOCIATED_MEMOBJECT:
+            return memory.parent and object.__new__(Buffer)._wrap(memory.parent)
+        answers = {
+            info.MAP_COUNT: memory.map_count,
+            info.OFFSET: memory.origin,
+            info.SIZE: memory.size,
+        }
+        return answers[name]
 
     def release(self):
         assert not self._is_released, "A buffer was released twice."

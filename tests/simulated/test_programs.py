@@ -1,5 +1,6 @@
 """Random programs. The device notes each race and early release, and a missing flush hangs."""
 
+import contextlib
 import random
 
 import pytest
@@ -7,8 +8,11 @@ import pytest
 from ..model import EFFORT
 from ..operations import OPERATIONS
 from ..support import KiB
+from .device import FAILED
 from .world import SimulatedModel, World
 
+# The operations in which other code enqueues commands.
+UNSEEN = ("lend", "use_lent", "borrow")
 SETUPS = {
     "in-order": {"queues": 1},
     "mixed": {"queues": 3},
@@ -58,7 +62,45 @@ def test_programs_survive_a_driver_that_runs_out_of_memory(kind, setup):
         world = World(kind, seed)
         world.device.capacity, world.device.pinned_capacity = 40 * KiB, 30 * KiB
         # A refusal of other code's command on a lent buffer is out of the pool's sight.
-        unseen = ("lend", "use_lent", "borrow") if kind.has_own_memory else ()
+        unseen = UNSEEN if kind.has_own_memory else ()
         run_program(CrampedModel(world, **SETUPS[setup]), seed, without=unseen)
         shortages += world.device.shortages
     assert shortages > 0
+
+
+class FailingModel(SimulatedModel):
+    """Kernels and gates fail now and then. A read may raise, but must not return wrong data."""
+
+    def begin_step(self):
+        super().begin_step()
+        if self.chance(0.05):
+            self.world.device.fails_next_kernel = True
+        if self.gates and self.chance(0.05):
+            self.gates.pop().set_status(FAILED)
+
+    def perform(self, operation, seed):
+        with contextlib.suppress(self.clmem.DeviceError):
+            super().perform(operation, seed)
+
+    def finish(self):
+        # An event says nothing about failures before it, so these reads cannot be judged.
+        self.reads.clear()
+        with contextlib.suppress(self.clmem.DeviceError):
+            super().finish()
+
+    def check_contents(self):
+        self.finish()
+        while self.items:
+            item = self.items.pop()
+            with contextlib.suppress(self.clmem.DeviceError):
+                if item.kind != "lent" and item.known.any():
+                    item.assert_matches(item.handle.read())
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_failed_commands_hang_nothing_and_their_results_are_never_read(kind, setup):
+    for seed in range(6 * EFFORT):
+        world = World(kind, seed)
+        world.device.spreads_failure = bool(seed % 2)
+        model = FailingModel(world, **SETUPS[setup])
+        run_program(model, seed, without=UNSEEN)

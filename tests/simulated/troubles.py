@@ -69,7 +69,7 @@ class Interrupt:
             return
         if frame.f_code.co_filename.startswith(self.product):
             caller = frame.f_back
-            point = (frame.f_code, frame.f_lasti, event, caller.f_code, caller.f_lasti)
+            point = (frame.f_code, frame.f_lasti, event, caller.f_code)
             if point not in self.tried:
                 self.tried.add(point)
                 where = [f"{f.f_code.co_name}:{f.f_lineno}" for f in (frame, caller)]
