@@ -21,7 +21,10 @@ OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 def situations(**settings):
     """Yield a pool, a second queue of it and a gate, for each kind of queue."""
     context = clmem.Pool().context
-    for properties in (0, OUT_OF_ORDER):
+    # Intel's runtime segfaults in the next enqueue on an out-of-order queue on which a command
+    # has failed. It does so with plain pyopencl too.
+    is_intel = "Intel" in context.devices[0].platform.name
+    for properties in (0,) if is_intel else (0, OUT_OF_ORDER):
         with clmem.Pool(cl.CommandQueue(context), **settings) as pool:
             yield pool, cl.CommandQueue(context, properties=properties), cl.UserEvent(context)
 
