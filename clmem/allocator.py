@@ -216,7 +216,7 @@ class Allocator:
             returns.hold_back(list(self._tracker.timelines.values()), [block])
         cache.hand_out(block, request.nbytes)
         block.origin = timeline.away
-        block.lent = request.lent
+        block.lent, block.notes = request.lent, None
         returns.has_lent |= request.lent
         fits_best = block.kind is None and block.capacity <= size_class(request.nbytes)
         quick_bytes = request.nbytes if fits_best and not block.tainted else 0

@@ -15,7 +15,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from . import driver
-from .blocks import NO_BLOCK, Block, Lease
+from .blocks import Block, Lease
 from .completion import wait
 from .errors import DeviceError, OutOfBoundsError, UninitializedError
 from .fill import Step, fill_steps
@@ -112,6 +112,7 @@ class Checker:
 
     def _paint(self, block: Block, timeline: Timeline, steps: list[Step]) -> None:
         core = self._core
+        block.notes.is_painted = False
         if is_in_use(block) or block in core.returns.unfenced:
             for call, arguments in steps:
                 core.tracker.enqueue(timeline, (), (block,), call, (block, *arguments))
@@ -119,7 +120,7 @@ class Checker:
             # At once and out of sight, so that the block stays as idle as it would be unchecked.
             for call, arguments in steps:
                 call(core.own_queue(), None, block, *arguments).wait()
-        block.notes.fresh_writer = block.writer
+        block.notes.fresh_writer, block.notes.is_painted = block.writer, True
 
     def is_unwritten(self, block: Block) -> bool:
         notes = block.notes
@@ -165,7 +166,9 @@ class Checker:
         # Of two arguments on one block, the one that the kernel may write takes the blame.
         for parameter, handle in sorted(handles, key=lambda pair: not pair[0].is_written):
             block = handle._lease.block
-            has_guards = handle.nbytes and block is not NO_BLOCK and block.kind is None
+            has_guards = (
+                handle.nbytes and block.kind is None and block.notes and block.notes.is_painted
+            )
             if has_guards and block not in inspections and not block.failure:
                 inspections[block] = self._read(block, timeline, parameter.label)
                 inspections[block].position = handle._position()
@@ -194,7 +197,7 @@ class Checker:
 
     def _inspect_lent(self, block: Block) -> bool:
         core = self._core
-        if block.notes is None or block.tainted:
+        if block.notes is None or not block.notes.is_painted or block.tainted:
             return False
         core.returns.fence()
         try:

@@ -90,6 +90,18 @@ def status_of(event: Any) -> int:
     return status
 
 
+def synchronize(event: Any) -> int:
+    """Wait for an event that is seen to be complete. Return 0, or a negative code if it failed."""
+    try:
+        event.wait()
+    except cl.Error as error:
+        # Intel shows a command behind a failed event as complete, and owns up only here.
+        if error.code != cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST:
+            raise
+        return int(error.code)
+    return 0
+
+
 def describe_status(status: int) -> str:
     # Not with a name: a user event may fail with any number, which then means something else.
     if status == _CONTEXT_LOST:

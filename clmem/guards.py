@@ -31,6 +31,8 @@ class Notes:
     dtype: np.dtype[Any] | None
     # Differs between buffers, so that `y[n] = x[n]` shows as damage too.
     serial: int
+    # False if Ctrl-C cut the painting short, which must not pass for damage.
+    is_painted: bool = False
     # While this is still the block's last writer, only check mode has written to it.
     is_fresh: bool = True
     fresh_writer: Command | None = None

@@ -107,14 +107,15 @@ class Heap:
                 refresh()
             self._core.locked(refreshers)
 
-    def catch_up(self, *, thorough: bool = False) -> None:
+    def catch_up(self, *, thorough: bool = False, spare: int = 0) -> None:
         """Free the parcels that nothing uses any more. Needs the lock."""
         pending = self._pending
         if pending.by_timeline:
             for parcel in pending.take_unused(thorough=thorough):
                 self._release(parcel)
-        while self._inbox:
-            claim = self._inbox.pop()
+        inbox = self._inbox
+        while len(inbox) > spare:
+            claim = inbox.pop(len(inbox) - spare - 1)
             parcel = claim.parcel
             if self._parcels.get(parcel) is not claim:  # `repair` has seen to it.
                 continue
@@ -140,7 +141,9 @@ class Heap:
         if self._core.is_closed:
             self._core.check_open()
         self._keep = None
-        self.catch_up()
+        # The last few dropped parcels stay whole while there is room, for `allocate` to find.
+        if len(self._inbox) > _RECENT or self._pending.by_timeline:
+            self.catch_up(spare=_RECENT - 1)
         parcel = self._chunks.carve(nbytes)
         if parcel is None:
             return None

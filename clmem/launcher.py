@@ -43,14 +43,18 @@ def launch(global_size, local_size, global_offset, queue, arguments):
             return None
     else:
         timeline = core.queues.timeline(queue)
-    with core.enter():
+    if core.gatekeeper is not None or holds_lock():
+        return None
+    with lock:
         {get_blocks}
         if not ({at_home}):
             return None
         try:
             {set_arguments}
             event = enqueue(timeline.queue, kernel, global_size, local_size, global_offset)
-            command = Command(timeline, event, ({reads}), ({writes}))
+            command = new(Command)
+            command.timeline, command.event = timeline, event
+            command.reads, command.writes = ({reads}), ({writes})
             timeline.commands.append(command)
             {record} = command
         except REFUSALS:
@@ -82,6 +86,9 @@ def make_launcher(
         return _decline
     scope = {
         "core": core,
+        "lock": core.lock,
+        "holds_lock": core.holds_lock,
+        "new": object.__new__,
         "kernel": kernel,
         "set_memory": kernel.set_arg,
         # The public `set_arg` throws and catches several C++ exceptions for each number.

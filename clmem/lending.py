@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .pool import Pool
     from .stand_in import MemoryPoolStandIn
 
+_wrapper_of: Any = cl.Buffer.from_int_ptr
+
 
 class Loan:
     """The owner of a lent block. It rides on the buffer and on each of its sub-regions."""
@@ -63,7 +65,7 @@ class LentBuffer(cl.Buffer):
             block.regions = tuple(part for part in block.regions if part.reference_count > 1)
             region = super().get_sub_region(origin, size, flags)
             if block is not NO_BLOCK:
-                block.regions += (cl.Buffer.from_int_ptr(region.int_ptr),)
+                block.regions += (region,)
                 block.quick_bytes = 0
         return _as_lent(region, loan, size)
 
@@ -81,23 +83,17 @@ def loan_of(buffer: LentBuffer, subject: str) -> Loan:
         raise ReleasedError(f"{subject} was released. Use it before release().") from None
 
 
-def _as_lent(wrapper: Any, loan: Loan, nbytes: int) -> LentBuffer:
-    wrapper.__class__ = LentBuffer
-    wrapper._loan = loan
-    wrapper._size = nbytes
-    lent: LentBuffer = wrapper
-    return lent
-
-
-def _wrap(lease: Lease, loan: Loan, nbytes: int) -> LentBuffer:
-    loan.lease = lease
-    memory = lease.block.memory
+def _as_lent(memory: Any, loan: Loan, nbytes: int) -> LentBuffer:
+    """Return a new wrapper of `memory` that carries `loan`."""
     if memory is None:  # Another thread has just closed the pool.
         loan.pool._core.check_open()
     try:
-        return _as_lent(cl.Buffer.from_int_ptr(memory.int_ptr), loan, nbytes)
+        lent: LentBuffer = _wrapper_of(memory.int_ptr)
     except cl.Error as error:
         raise driver.translate(error) from error
+    lent.__class__ = LentBuffer
+    lent.__dict__ = {"_loan": loan, "_size": nbytes}
+    return lent
 
 
 def lend(pool: MemoryPoolStandIn, nbytes: SupportsIndex | str) -> cl.Buffer:
@@ -107,10 +103,10 @@ def lend(pool: MemoryPoolStandIn, nbytes: SupportsIndex | str) -> cl.Buffer:
     core = pool._core
     loan = Loan()
     loan.pool = pool
-    lease = core.allocator.lease(loan, nbytes, core.queues.main, True)
+    loan.lease = lease = core.allocator.lease(loan, nbytes, core.queues.main, True)
     if core.checker is not None:
         core.checker.prepare_lent(lease)
-    return _wrap(lease, loan, nbytes)
+    return _as_lent(lease.block.memory, loan, nbytes)
 
 
 @contextlib.contextmanager
@@ -124,9 +120,9 @@ def borrow(buffer: Buffer, queue: cl.CommandQueue | None) -> Iterator[pyopencl.a
         return
     loan = Loan()
     loan.pool = pool
-    lease = core.perform(layout.nbytes, _begin_borrow, buffer, loan, timeline)
+    loan.lease = lease = core.perform(layout.nbytes, _begin_borrow, buffer, loan, timeline)
     try:
-        data = _wrap(lease, loan, lease.block.nbytes)
+        data = _as_lent(lease.block.memory, loan, lease.block.nbytes)
         yield pyopencl.array.Array(
             queue, layout.shape, layout.dtype, allocator=pool, data=data, offset=buffer._position()
         )

@@ -209,20 +209,20 @@ class Pool(MemoryPoolStandIn):
         """Launch `kernel` behind the earlier commands on its buffers, and return its event."""
         if type(kernel) is not Kernel or kernel._core is not self._core:
             kernel = twin_for(self._core, kernel)
-        is_simple = type(global_size) is int and local_size is None and global_offset is None
-        if is_simple and 0 < global_size <= LARGEST_SIZE:  # type: ignore[operator]
-            sizes: Any = (global_size,)
-            local = offset = None
-        else:
-            sizes, local, offset = checked_geometry(
-                kernel._name, global_size, local_size, global_offset
-            )
-        if wait_for is None and 0 not in sizes:
-            event = kernel._launch(sizes, local, offset, queue, args)
-            if event is not None:
-                return event
+        if (
+            type(global_size) is int
+            and local_size is global_offset is None
+            and wait_for is None
+            and 0 < global_size <= LARGEST_SIZE
+            and (event := kernel._launch((global_size,), None, None, queue, args))
+        ):
+            return event
+        geometry = checked_geometry(kernel._name, global_size, local_size, global_offset)
+        is_plain = wait_for is None and 0 not in geometry[0]
+        if is_plain and (event := kernel._launch(*geometry, queue, args)):
+            return event
         try:
-            return launch(self, kernel, (sizes, local, offset), args, queue, wait_for)
+            return launch(self, kernel, geometry, args, queue, wait_for)
         except OutOfMemoryError as error:  # As `sheds_frames` does.
             traceback.clear_frames(error.__traceback__)
             del args

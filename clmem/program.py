@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import threading
 import warnings
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 # `warnings.catch_warnings` is not safe to interleave.
 _build_lock = threading.RLock()
 
+_ARGUMENT_INFO = "-cl-kernel-arg-info"
+_PLACEHOLDER = "clmem_placeholder"
+_NO_PARAMETERS = re.compile(r"(\b(?:__)?kernel\b[^;{}]*?\bvoid\s+\w+\s*)\(\s*(?:void\s*)?\)")
+
 
 class UnknownKernelError(ArgumentError, AttributeError, KeyError):
     def __str__(self) -> str:
@@ -41,6 +46,9 @@ class Kernel:
         # pool's lock guards it.
         self._raw: Any = raw
         self._parameters = read_parameters(self._raw)
+        if self._parameters and self._parameters[0].label.endswith(repr(_PLACEHOLDER)):
+            self._raw._set_arg_buf(0, bytes(4))
+            self._parameters = ()
         self._held: list[object] = [None] * len(self._parameters)
         self._launch: Launcher = make_launcher(core, self._raw, self._parameters, self._held)
 
@@ -93,12 +101,26 @@ class Builder:
             with _build_lock, process.slow_driver_call():
                 if key not in self._programs:
                     try:
-                        self._programs[key] = Program(self._core, self._compile(key[0], key[1:]))
+                        self._programs[key] = Program(self._core, self._build(key[0], key[1:]))
                     except cl.Error as error:
                         raise driver.translate(error) from error
         return self._programs[key]
 
-    def _compile(self, text: str, options: Sequence[str]) -> Any:
+    def _build(self, text: str, options: Sequence[str]) -> Any:
+        try:
+            return self._compile(text, options, _ARGUMENT_INFO)
+        except BuildError as error:
+            if "ptxas" not in error.log:
+                raise
+        # NVIDIA's assembler chokes on the argument information of a kernel that has no parameters.
+        # Give such kernels one, and if that won't do, go without the information.
+        try:
+            padded = _NO_PARAMETERS.sub(rf"\1(int {_PLACEHOLDER})", text)
+            return self._compile(padded, options, _ARGUMENT_INFO)
+        except BuildError:
+            return self._compile(text, options)
+
+    def _compile(self, text: str, options: Sequence[str], *own_options: str) -> Any:
         device = self._core.device
         program: Any = cl.Program(self._core.context, text)
         with warnings.catch_warnings():
@@ -108,7 +130,7 @@ class Builder:
             # the argument names and types.
             _ = program.int_ptr
             try:
-                program.build([*options, "-cl-kernel-arg-info"], devices=[device])
+                program.build([*options, *own_options], devices=[device])
             except cl.Error as error:
                 if isinstance(driver.translate(error), driver.DriverShortageError):
                     raise

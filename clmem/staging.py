@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from .completion import flush, wait
 from .copier import PARALLEL_FROM
 from .copies import copy, copy_array
-from .host import array_of
 from .layout import Layout
+from .parcels import Owner
 from .timeline import Timeline
 
 if TYPE_CHECKING:
+    from .core import Core
     from .handle import Handle
 
 # No more than this is staged at once, so that a huge array does not pin its own size.
@@ -38,14 +39,22 @@ def send_staged(
         window = _WINDOW if handle._is_linear else layout.nbytes
         for start in range(0, layout.nbytes, window):
             _send_window(handle, layout, timeline, source[start : start + window], gates, start)
-    elif owner := core.heap.allocate(layout.nbytes, stages=True):
-        array_of(owner, layout)[...] = array
-        command = copy(handle, layout, timeline, True, owner.parcel.memory, owner.parcel, gates)
-        flush(command)
+    elif owner := _staging_memory(core, layout.nbytes):
+        # With no flush: the launch that follows would only have to pay for a second one.
+        memory = np.ndarray(layout.shape, layout.dtype, owner.parcel.memory)
+        memory[...] = array
+        command = copy(handle, layout, timeline, True, memory, owner.parcel, gates)
         if core.heap.pending > MOST_IN_FLIGHT:
             wait(core, command)
     else:
         wait(core, copy_array(handle, layout, timeline, True, np.ascontiguousarray(array), gates))
+
+
+def _staging_memory(core: Core, nbytes: int) -> Owner | None:
+    # With room to spare, sizes that drift share one parcel, which stays in the processor's cache.
+    if 16 * nbytes <= core.heap.largest:
+        nbytes = 1 << (nbytes - 1).bit_length()
+    return core.heap.allocate(nbytes, stages=True)
 
 
 def _send_window(
@@ -58,14 +67,15 @@ def _send_window(
 ) -> None:
     """Send each piece as soon as it is staged, while the later ones are still being copied."""
     core = handle._core
-    owner = core.heap.allocate(len(source), stages=True)
+    owner = _staging_memory(core, len(source))
     if owner is None:
         wait(core, copy_array(handle, layout, timeline, True, source, gates, at))
         return
     parcel = owner.parcel
     # The copy threads get views of the owner, so even after Ctrl-C the memory stays theirs.
-    for piece in core.copier.copy(np.asarray(owner), source, in_pieces=handle._is_linear):
-        memory = parcel.memory[piece]
+    target = np.asarray(owner)[: len(source)]
+    for piece in core.copier.copy(target, source, in_pieces=handle._is_linear):
+        memory = parcel.memory[: len(source)][piece]
         command = copy(handle, layout, timeline, True, memory, parcel, gates, at + piece.start)
         flush(command)
     if core.heap.pending > MOST_IN_FLIGHT:

@@ -19,7 +19,14 @@ BATCH = 64
 class Command:
     """One enqueued command. It is *retired* once it is known to have ended."""
 
-    __slots__ = ("after", "event", "failure", "gates", "keep", "reads", "timeline", "writes")
+    # Most commands keep these defaults, and a launch does not spend the time to set them.
+    # Objects that must live until the command ends.
+    keep: object = None
+    # The commands, and the caller's events, in its wait list. Intel reports success behind a
+    # failed event, so these are asked as well.
+    after: Sequence[Command] = ()
+    gates: Sequence[cl.Event] = ()
+    failure: str | None = None
 
     def __init__(
         self, timeline: Timeline, event: Any, reads: Sequence[Block], writes: Sequence[Block]
@@ -29,13 +36,6 @@ class Command:
         self.event = event
         self.reads = reads
         self.writes = writes
-        # Objects that must live until the command ends.
-        self.keep: object = None
-        # The commands, and the caller's events, in its wait list. Intel reports success behind
-        # a failed event, so these are asked as well.
-        self.after: Sequence[Command] = ()
-        self.gates: Sequence[cl.Event] = ()
-        self.failure: str | None = None
 
     def failed_status(self) -> int:
         """Return the negative status of the command or of an event before it, else 0."""

@@ -10,7 +10,7 @@ import pyopencl as cl
 from . import ordering
 from .blocks import Block
 from .cache import Cache
-from .driver import STATUS, describe_status, status_of
+from .driver import STATUS, describe_status, status_of, synchronize
 from .errors import DeviceError, Error
 from .timeline import BATCH, Command, Timeline
 
@@ -200,8 +200,8 @@ class Tracker:
             timeline.retire_above = len(commands) + BATCH
             # A polled status is no synchronization point, but a wait is, and returns at once.
             # A host transfer's event waits as it is dropped, without giving up the GIL.
-            if type(newest) is not cl.NannyEvent:
-                newest.wait()
+            if type(newest) is not cl.NannyEvent and (status := synchronize(newest)):
+                self.unreported_failure = describe_status(status)
 
     def retire_up_to(self, command: Command) -> bool:
         """Like `retire_through`, but quicker for a command that is far down its queue."""
@@ -235,10 +235,9 @@ class Tracker:
         return True
 
     def _end(self, command: Command, status: int) -> None:
-        if status == 0:
-            command.event.wait()
         if command.gates:
             status = command.failed_status()
+        status = status or synchronize(command.event)
         failure = describe_status(status) if status else None
         if self._has_failed and not failure:
             blocks = (*command.reads, *command.writes)

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from .handle import Events, Handle
 
 # Up to this size a write goes from a private copy, which costs less than staging or waiting.
-_SMALL = 32 << 10
+_SMALL = 64 << 10
 _SMALL_IF_SHARED = 128 << 10
+# Between these sizes a read into an ordinary array goes through pinned memory.
+_SMALL_READ = 16 << 10
 _LARGEST_STAGED_READ = 256 << 20
 
 
@@ -73,7 +75,7 @@ def read(
     nbytes, pins = layout.nbytes, core.traits.has_own_memory
     if out is not None:
         _check_target(layout, out, "read()")
-        is_direct = out.flags.c_contiguous and (nbytes <= _SMALL or parcel_of(out) is not None)
+        is_direct = out.flags.c_contiguous and (nbytes <= _SMALL_READ or parcel_of(out) is not None)
         pins = pins and not is_direct and nbytes <= _LARGEST_STAGED_READ
     if not nbytes:
         return np.empty(layout.shape, layout.dtype) if out is None else out

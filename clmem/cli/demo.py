@@ -123,12 +123,13 @@ def main(args: argparse.Namespace) -> int:
             _with_pyopencl(pool, pooled=True),
         ]
         for done, (points, index, scale) in enumerate(_workload(), 1):
-            expected = points[index] * np.float32(scale) + points
+            expected = points.take(index, axis=0) * np.float32(scale) + points
             for contender in contenders:
                 started = time.perf_counter()
                 result = contender.step(points, index, scale)
                 contender.seconds += time.perf_counter() - started
-                contender.wrong += not np.allclose(result, expected)
+                # A device may fuse the multiplication and the addition, and so round differently.
+                contender.wrong += not np.abs(result - expected).max() < 1e-5
             _show_progress(done, total)
 
         print(f"\n  {'':24}{'time':>9}{'peak memory':>14}{'driver allocations':>21}  against NumPy")
