@@ -11,7 +11,7 @@ import pyopencl as cl
 from . import driver
 from .timeline import Command
 from .tracker import failure_error
-from .waiting import may_block, poll, poll_event
+from .waiting import ends_at_once, is_sole_waiter, may_block, poll
 
 if TYPE_CHECKING:
     from .core import Core
@@ -31,22 +31,31 @@ def flush(command: Command) -> None:
 
 def wait(core: Core, command: Command) -> None:
     """Wait until `command` has ended. Raise DeviceError if its result is lost."""
-    flush(command)
     event = command.event
+    if event is not None:
+        if not core.traits.starts_unflushed:
+            flush(command)
+        spins = is_sole_waiter()
+        if not (spins and ends_at_once(event) and core.locked(core.tracker.retire_up_to, command)):
+            _wait_longer(core, command, event, spins)
+    if command.failure:
+        raise failure_error(command.failure)
+
+
+def _wait_longer(core: Core, command: Command, event: cl.Event, spins: bool) -> None:
+    flush(command)
     try:
-        if event is not None and core.traits.can_block and may_block():
+        if core.traits.can_block and may_block():
             with contextlib.suppress(cl.Error):  # A failure shows in the status, below.
                 event.wait()
-        while event is not None:
-            ended = poll_event(event, _FAILURE_CHECK_SECONDS)
+        while True:
+            ended = poll(lambda: driver.status_of(event) <= 0, _FAILURE_CHECK_SECONDS, spin=spins)
             if ended and core.locked(core.tracker.retire_up_to, command):
-                break
+                return
             if failed := command.failed_status():
                 raise failure_error(driver.describe_status(failed))
     except cl.Error as error:
         raise driver.translate(error) from error
-    if command.failure:
-        raise failure_error(command.failure)
 
 
 def wait_for_all(core: Core) -> None:

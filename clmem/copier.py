@@ -14,7 +14,7 @@ from .sizes import round_up
 
 # Below this, waking threads costs more than they save.
 PARALLEL_FROM = 4 << 20
-_SMALLEST_PIECE = 1 << 20
+_SMALLEST_PIECE = 2 << 20
 _MOST_THREADS = 8
 
 

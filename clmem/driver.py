@@ -55,6 +55,8 @@ class Traits:
     arm_only_running: bool
     # Intel's own exit handler waits for the work on every queue that was not released.
     exit_waits_for_queues: bool
+    # NVIDIA starts commands by itself, so a short wait is over sooner with no flush before it.
+    starts_unflushed: bool
     # NVIDIA: `Event.wait` also waits for other queues' kernels.
     can_block: bool
     # Oclgrind is not thread-safe, runs commands inside flush, and reports no map count.
@@ -74,6 +76,7 @@ def traits_of(device: cl.Device) -> Traits:
         hold_sub_buffers="NVIDIA" not in platform,
         arm_only_running="Intel" in platform,
         exit_waits_for_queues="Intel" in platform,
+        starts_unflushed="NVIDIA" in platform,
         can_block="NVIDIA" not in platform,
         is_simulator="Oclgrind" in platform,
     )

@@ -37,14 +37,14 @@ class UnknownKernelError(ArgumentError, AttributeError, KeyError):
 class Kernel:
     """A kernel for `Pool.run`. Any threads, and any pools of its context, may share it."""
 
-    def __init__(self, core: Core, raw: cl.Kernel, program: cl.Program | None) -> None:
+    def __init__(self, core: Core, raw: Any, program: cl.Program | None) -> None:
         self._core = core
         # On Intel a kernel does not keep its program's handle valid.
         self._program = program
-        self._name = raw.function_name
+        self._name: str = raw.function_name
         # Setting arguments and enqueueing is not atomic. Nobody else has this object, and the
         # pool's lock guards it.
-        self._raw: Any = raw
+        self._raw = raw
         self._parameters = read_parameters(self._raw)
         if self._parameters and self._parameters[0].label.endswith(repr(_PLACEHOLDER)):
             self._raw._set_arg_buf(0, bytes(4))

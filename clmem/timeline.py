@@ -13,7 +13,7 @@ from .driver import own, status_of
 
 # Finished commands are retired in batches of this many: asking about one that is still running
 # costs as much as half a launch.
-BATCH = 64
+BATCH = 256
 
 
 class Command:

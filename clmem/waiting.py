@@ -16,7 +16,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from .driver import STATUS, status_of
+from .driver import STATUS
 
 # Sleeping costs at least 50 µs, so short waits spin.
 _SPIN_SECONDS = 0.002
@@ -46,21 +46,24 @@ def poll(is_done: Callable[[], object], timeout: float = math.inf, *, spin: bool
     return True
 
 
-def poll_event(event: Any, timeout: float) -> bool:
-    """Like `poll`, for the end of one event. Its first turns are tighter, for small transfers."""
-    get_info = event.get_info
+def is_sole_waiter() -> bool:
+    """Threads that all spin spend their time passing the GIL around, so only a lone one should."""
     global _last_waiter
-    # Threads that all spin spend their time passing the GIL around, so only a lone one does.
-    waiter = threading.get_ident()
-    is_alone, _last_waiter = waiter == _last_waiter, waiter
+    previous, _last_waiter = _last_waiter, threading.get_ident()
+    return previous == _last_waiter
+
+
+def ends_at_once(event: Any) -> bool:
+    """Watch an event closely for about as long as a small transfer takes."""
+    get_info = event.get_info
     try:
-        for _ in range(_TIGHT_TURNS if is_alone else 0):
+        for _ in range(_TIGHT_TURNS):
             if get_info(STATUS) <= 0:
                 return True
             _step_aside()
     except cl.Error:
-        pass  # `status_of` knows what to make of it.
-    return poll(lambda: status_of(event) <= 0, timeout, spin=is_alone)
+        pass  # The caller's longer wait knows what to make of it.
+    return False
 
 
 def may_block() -> bool:
