@@ -62,10 +62,11 @@ class Context:
 
 
 class _Wrapper:
-    _object = None
+    # As in pyopencl, a wrapper's __dict__ is its user's to replace.
+    __slots__ = ("__dict__", "_device", "_is_held", "_object", "context", "int_ptr")
 
     def _wrap(self, target):
-        self._object, self._device = target, target.device
+        self._object, self._device, self._is_held = target, target.device, True
         self.context, self.int_ptr = target.device.context, id(target)
         _objects[id(target)] = target
         target.references = getattr(target, "references", 0) + 1
@@ -112,7 +113,7 @@ class CommandQueue(_Wrapper):
         self._device.finish(self._object)
 
     def __del__(self):
-        if self._object:
+        if getattr(self, "_is_held", False):
             self._object.references -= 1
 
 
@@ -168,8 +169,6 @@ class UserEvent(Event):
 
 
 class MemoryObjectHolder(_Wrapper):
-    _is_released = False
-
     @property
     @driver_call
     def size(self):
@@ -188,13 +187,13 @@ class MemoryObjectHolder(_Wrapper):
         return answers[name]
 
     def release(self):
-        assert not self._is_released, "A buffer was released twice."
+        assert self._is_held, "A buffer was released twice."
         self.__del__()
 
     def __del__(self):
         with _lock:
-            if self._object and not self._is_released:
-                self._is_released = True
+            if getattr(self, "_is_held", False):
+                self._is_held = False
                 self._device.release(self._object)
 
 
