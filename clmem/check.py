@@ -118,8 +118,13 @@ class Checker:
                 core.tracker.enqueue(timeline, (), (block,), call, (block, *arguments))
         else:
             # At once and out of sight, so that the block stays as idle as it would be unchecked.
-            for call, arguments in steps:
-                call(core.own_queue(), None, block, *arguments).wait()
+            queue = core.own_queue()
+            try:
+                for call, arguments in steps:
+                    call(queue, None, block, *arguments).wait()
+            except BaseException:
+                queue.finish()
+                raise
         block.notes.fresh_writer, block.notes.is_painted = block.writer, True
 
     def is_unwritten(self, block: Block) -> bool:

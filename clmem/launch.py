@@ -154,9 +154,9 @@ def _enqueue(
         sub_buffers: list[cl.Buffer] = []
         try:
             _set_arguments(kernel, arguments, settings, regions, sub_buffers)
-            events.append(_enqueue_kernel(kernel, queue, geometry, waits))
             if core.traits.hold_sub_buffers:
                 arguments.keep += sub_buffers
+            events.append(_enqueue_kernel(kernel, queue, geometry, waits))
         finally:
             if not core.traits.hold_sub_buffers:
                 for sub_buffer in sub_buffers:
