@@ -11,7 +11,7 @@ import pyopencl as cl
 from . import driver
 from .timeline import Command
 from .tracker import failure_error
-from .waiting import ends_at_once, is_sole_waiter, may_block, poll
+from .waiting import ends_within, is_sole_waiter, poll, status_to_block_from
 
 if TYPE_CHECKING:
     from .core import Core
@@ -36,7 +36,8 @@ def wait(core: Core, command: Command) -> None:
         if not core.traits.starts_unflushed:
             flush(command)
         spins = is_sole_waiter()
-        if not (spins and ends_at_once(event) and core.locked(core.tracker.retire_up_to, command)):
+        has_ended = spins and ends_within(event, core.traits.spin_turns)
+        if not (has_ended and core.locked(core.tracker.retire_up_to, command)):
             _wait_longer(core, command, event, spins)
     if command.failure:
         raise failure_error(command.failure)
@@ -44,12 +45,22 @@ def wait(core: Core, command: Command) -> None:
 
 def _wait_longer(core: Core, command: Command, event: cl.Event, spins: bool) -> None:
     flush(command)
-    try:
-        if core.traits.can_block and may_block():
-            with contextlib.suppress(cl.Error):  # A failure shows in the status, below.
+    traits = core.traits
+    # On a CPU, spinning takes a processor from the very work that is waited for.
+    spins = spins and not traits.is_cpu
+    blocks_from = status_to_block_from(event) if traits.can_block else 0
+
+    def has_ended() -> bool:
+        status = driver.status_of(event)
+        if 0 < status <= blocks_from:
+            with contextlib.suppress(cl.Error):  # A failure shows in the status.
                 event.wait()
+            status = driver.status_of(event)
+        return status <= 0
+
+    try:
         while True:
-            ended = poll(lambda: driver.status_of(event) <= 0, _FAILURE_CHECK_SECONDS, spin=spins)
+            ended = poll(has_ended, _FAILURE_CHECK_SECONDS, spin=spins)
             if ended and core.locked(core.tracker.retire_up_to, command):
                 return
             if failed := command.failed_status():

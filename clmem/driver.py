@@ -46,6 +46,9 @@ class Traits:
 
     alignment: int
     has_own_memory: bool
+    is_cpu: bool
+    # How long a wait spins at first. Intel's CPU runtime slows down beside a spinning thread.
+    spin_turns: int
     # NVIDIA: releasing any buffer waits for the running kernel, and pyopencl holds the GIL.
     release_waits: bool
     # NVIDIA crashes if overlapping sub-buffers are held together. PoCL 7 crashes unless a
@@ -65,13 +68,16 @@ class Traits:
 
 def traits_of(device: cl.Device) -> Traits:
     platform = device.platform.name
+    is_cpu = bool(device.type & cl.device_type.CPU)
     try:
         shares_memory = bool(device.host_unified_memory)
     except cl.Error:  # The query is deprecated, and a driver may refuse it.
-        shares_memory = device.type == cl.device_type.CPU
+        shares_memory = is_cpu
     return Traits(
         alignment=device.mem_base_addr_align // 8,
         has_own_memory=not shares_memory,
+        is_cpu=is_cpu,
+        spin_turns=20 if is_cpu and "Intel" in platform else 200,
         release_waits="NVIDIA" in platform,
         hold_sub_buffers="NVIDIA" not in platform,
         arm_only_running="Intel" in platform,

@@ -16,11 +16,10 @@ from typing import Any
 
 import pyopencl as cl
 
-from .driver import STATUS
+from .driver import QUEUED, RUNNING, STATUS
 
 # Sleeping costs at least 50 µs, so short waits spin.
 _SPIN_SECONDS = 0.002
-_TIGHT_TURNS = 100
 # Later, each sleep is a small share of the time waited so far, which bounds the overshoot.
 _SLEEP_SHARE = 1 / 64
 _LONGEST_SLEEP = 0.002
@@ -53,11 +52,11 @@ def is_sole_waiter() -> bool:
     return previous == _last_waiter
 
 
-def ends_at_once(event: Any) -> bool:
-    """Watch an event closely for about as long as a small transfer takes."""
+def ends_within(event: Any, turns: int) -> bool:
+    """Watch an event closely for a few turns of a microsecond or two."""
     get_info = event.get_info
     try:
-        for _ in range(_TIGHT_TURNS):
+        for _ in range(turns):
             if get_info(STATUS) <= 0:
                 return True
             _step_aside()
@@ -66,7 +65,12 @@ def ends_at_once(event: Any) -> bool:
     return False
 
 
-def may_block() -> bool:
-    """Return whether this thread gets no signals, and is waited for at exit."""
+def status_to_block_from(event: Any) -> int:
+    """Return the earliest status at which this thread may call ``event.wait()``, or 0 for none."""
     thread = threading.current_thread()
-    return not (thread is threading.main_thread() or thread.daemon)
+    if thread.daemon:
+        return 0
+    if thread is not threading.main_thread():
+        return QUEUED  # It gets no signals, and the interpreter waits for it at exit.
+    # A copy that is under way ends soon, so blocking on it hardly delays Ctrl-C.
+    return RUNNING if type(event) is cl.NannyEvent else 0

@@ -51,6 +51,7 @@ class Context:
                 name="Simulated device",
                 platform=types.SimpleNamespace(name=device.kind.platform),
                 host_unified_memory=not device.kind.has_own_memory,
+                type=real.device_type.GPU if device.kind.has_own_memory else real.device_type.CPU,
                 mem_base_addr_align=8 * device.kind.alignment,
                 global_mem_size=1 << 30,
                 max_mem_alloc_size=1 << 28,
