@@ -36,11 +36,22 @@ def wait(core: Core, command: Command) -> None:
         if not core.traits.starts_unflushed:
             flush(command)
         spins = is_sole_waiter()
-        has_ended = spins and ends_within(event, core.traits.spin_turns)
+        has_ended = spins and (ends_within(event, 1) or _spin(core, command, event))
         if not (has_ended and core.locked(core.tracker.retire_up_to, command)):
             _wait_longer(core, command, event, spins)
     if command.failure:
         raise failure_error(command.failure)
+
+
+def _spin(core: Core, command: Command, event: cl.Event) -> bool:
+    """Wait briefly. Earlier commands are retired meanwhile, so that it need not be done after."""
+    turns, timeline = core.traits.spin_turns, command.timeline
+    with contextlib.suppress(IndexError):  # Without the lock, the commands may change at any time.
+        if not core.traits.is_cpu and timeline.in_order and timeline.commands[-1] is command:
+            previous = timeline.commands[-2]
+            if (earlier := previous.event) is not None and ends_within(earlier, turns):
+                core.locked(core.tracker.retire_up_to, previous)
+    return ends_within(event, turns)
 
 
 def _wait_longer(core: Core, command: Command, event: cl.Event, spins: bool) -> None:

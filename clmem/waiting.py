@@ -56,13 +56,13 @@ def ends_within(event: Any, turns: int) -> bool:
     """Watch an event closely for a few turns of a microsecond or two."""
     get_info = event.get_info
     try:
-        for _ in range(turns):
-            if get_info(STATUS) <= 0:
-                return True
+        while get_info(STATUS) > 0:
+            if not (turns := turns - 1):
+                return False
             _step_aside()
-    except cl.Error:
-        pass  # The caller's longer wait knows what to make of it.
-    return False
+    except cl.Error:  # The caller's longer wait knows what to make of it.
+        return False
+    return True
 
 
 def status_to_block_from(event: Any) -> int:
