@@ -177,7 +177,7 @@ class Allocator:
             shelves.append(self._returns.lent_away)
         for shelf in shelves:
             block = shelf.best_fit(request.least, most, request.kind, oldest=True)
-            if block and self._cache.is_piling_up(shelf, block.capacity):
+            if block and self._cache.is_piling_up(shelf, block):
                 return block
         return None
 
@@ -215,7 +215,7 @@ class Allocator:
         elif request.lent and returns.sole_timeline is None:
             returns.hold_back(list(self._tracker.timelines.values()), [block])
         cache.hand_out(block, request.nbytes)
-        block.origin = timeline.away
+        block.origin, block.inherited = timeline.away, block.writer
         block.lent, block.notes = request.lent, None
         returns.has_lent |= request.lent
         fits_best = block.kind is None and block.capacity <= size_class(request.nbytes)

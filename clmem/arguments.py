@@ -15,11 +15,16 @@ from .errors import ArgumentError
 from .handle import Handle
 from .image import Image
 from .layout import SCALAR_DTYPES, as_array, dtype_name, element_of, layout_of
-from .lending import LentBuffer, loan_of
+from .lending import LentBuffer, Loan, loan_of
 from .signature import Kind, Parameter
 
 if TYPE_CHECKING:
     from .core import Core
+
+_IMAGE_TYPES: dict[int, str] = {
+    cl.mem_object_type.IMAGE2D: "image2d",
+    cl.mem_object_type.IMAGE3D: "image3d",
+}
 
 
 class HostArgument:
@@ -65,6 +70,7 @@ class Arguments:
                 "Call run(kernel, global_size, *arguments)."
             )
         self._core = core
+        self.local_bytes = 0
         self.values: list[tuple[Parameter, bytes]] = []
         self.objects: list[tuple[Parameter, Any]] = []
         self.handles: list[tuple[Parameter, Handle]] = []
@@ -72,7 +78,7 @@ class Arguments:
         self.arrays: list[tuple[Parameter, Array]] = []
         # What must live until the kernel ends, and what only until it is enqueued.
         self.keep: list[object] = []
-        self._loans: list[object] = []
+        self.loans: list[Loan] = []
         for parameter, value in zip(parameters, values, strict=True):
             self._add(parameter, value)
 
@@ -105,6 +111,7 @@ class Arguments:
                     f"{parameter.label} asks for {value.size} bytes of local memory. "
                     f"Ask for 1 to {most}."
                 )
+            self.local_bytes += value.size
             self.objects.append((parameter, value))
         elif isinstance(value, cl.Sampler):
             _require(parameter, Kind.SAMPLER, value)
@@ -128,6 +135,12 @@ class Arguments:
 
     def _add_image(self, parameter: Parameter, image: Image | cl.Image) -> None:
         if isinstance(image, cl.Image):
+            kind = _IMAGE_TYPES.get(image.type)
+            if kind and parameter.declaration and kind not in parameter.declaration:
+                raise ArgumentError(
+                    f"{parameter.label} is '{parameter.declaration}', but the image is an {kind}. "
+                    "Pass one with as many dimensions as the kernel declares."
+                )
             self._hold(parameter, image)
             self.objects.append((parameter, image))
             return
@@ -151,6 +164,12 @@ class Arguments:
             )
         _check_dtype(parameter, array.dtype, "array", "Convert it with astype({})")
         layout_of(array.shape, array.dtype)
+        for other, earlier, target in self.host_arrays if argument._is_output else ():
+            if earlier._is_output and np.shares_memory(target, array):
+                raise ArgumentError(
+                    f"{parameter.label} and argument {other.index + 1} are outputs that overlap, "
+                    "so one would overwrite the other. Upload the array, and pass the buffer."
+                )
         self.host_arrays.append((parameter, argument, array))
 
     def _add_array(self, parameter: Parameter, array: Array) -> None:
@@ -173,7 +192,7 @@ class Arguments:
             loan = loan_of(memory, parameter.label)
             if loan.pool._core is self._core:
                 # Its return is fenced anyway. Holding it longer would let a loop pile blocks up.
-                self._loans.append(loan)
+                self.loans.append(loan)
                 return
             self.keep.append(loan)
         if isinstance(memory, cl.MemoryObjectHolder | cl.Sampler) and (

@@ -16,9 +16,9 @@ class Block:
     """One whole driver allocation. The pool's lock guards every field."""
 
     __slots__ = (
-        "capacity", "failure", "home", "kind", "lease", "lent", "loans", "memory", "nbytes",
-        "notes", "origin", "quick_bytes", "reader", "readers", "released_at", "regions", "shelf",
-        "stamp", "start", "tainted", "writer",
+        "capacity", "failure", "home", "inherited", "kind", "lease", "lent", "loans", "memory",
+        "nbytes", "notes", "origin", "quick_bytes", "reader", "readers", "regions", "released_at",
+        "shelf", "stamp", "start", "tainted", "writer",
     )  # fmt: skip
 
     def __init__(self, capacity: int, memory: Any = None, kind: Hashable = None) -> None:
@@ -57,6 +57,8 @@ class Block:
         self.readers: dict[Command | Timeline, Command] = {}
         # An in-order queue on which a new command follows every use with no wait list.
         self.home: Timeline | None = None
+        # The last writer when the block was handed out. Its failure is no loss to this owner.
+        self.inherited: Command | None = None
         # A failed command used the block, so it is never recycled.
         self.tainted = False
         # Why the contents are worthless, if they are.
@@ -65,6 +67,11 @@ class Block:
     @property
     def is_owned(self) -> bool:
         return self.lease is not None or bool(self.loans)
+
+    def drop_unused_regions(self) -> None:
+        """Call before making a sub-buffer: NVIDIA crashes if overlapping ones are held together."""
+        if self.regions:
+            self.regions = tuple(part for part in self.regions if part.reference_count > 1)
 
 
 class Lease(weakref.ref[Any]):

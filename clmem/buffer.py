@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from . import lending
 from .blocks import NO_LEASE, Block
-from .driver import read_buffer, write_buffer
+from .driver import caught, read_buffer, write_buffer
 from .errors import ArgumentError, Error, ReleasedError
 from .fill import copy_range, fill, value_bytes
 from .handle import Events, Handle, Waits
@@ -128,11 +128,11 @@ class Buffer(Handle):
         self, queue: cl.CommandQueue, waits: Waits, block: Block, source: Any, at: int
     ) -> Any:
         at += block.start + self._position()
-        return write_buffer(queue, block.memory, source, at, waits, False)
+        return caught(write_buffer, queue, block.memory, source, at, waits, False)
 
     def _copy_out(self, queue: cl.CommandQueue, waits: Waits, block: Block, target: Any) -> Any:
         at = block.start + self._position()
-        return read_buffer(queue, block.memory, target, at, waits, False)
+        return caught(read_buffer, queue, block.memory, target, at, waits, False)
 
 
 class View(Buffer):
@@ -156,6 +156,10 @@ class View(Buffer):
             self._lease = NO_LEASE
             # The view no longer keeps its parent from being collected.
             self._parent = _ORPHANAGE
+
+    def __enter__(self) -> View:
+        self._block()
+        return self
 
     def resize(self, shape: Shape, *, preserve: bool = True) -> None:
         raise ArgumentError("A view cannot be resized. Resize its parent, or take another slice.")
@@ -182,7 +186,7 @@ class View(Buffer):
         if self._lease is NO_LEASE:
             return super()._dead_error(subject)
         if not parent._is_alive():
-            return parent._dead_error(f"{subject or 'This'} is a view, and its parent")
+            return parent._dead_error(f"{subject or 'This'} is a view whose parent")
         return ReleasedError(
             f"{subject or 'This'} is a view of a buffer that was resized since. Slice it again."
         )

@@ -20,7 +20,8 @@ TINY = 256
 # A block may waste one part in this many of the room that is left under the limit.
 ROOM_PER_WASTE = 16
 # How far a loop may run ahead on fresh blocks before it takes busy ones.
-RUN_AHEAD = 6
+# Lent blocks get more, since taking a busy one makes every queue wait.
+RUN_AHEAD, LENT_RUN_AHEAD = 4, 8
 MAX_BUSY_BLOCKS = 256
 
 
@@ -92,11 +93,13 @@ class Cache:
         room = self.limit - self.live - nbytes
         return nbytes + room // ROOM_PER_WASTE if room > 0 else nbytes
 
-    def is_piling_up(self, busy: Shelf, capacity: int) -> bool:
-        """Return whether a request should take a block from `busy` instead of a new one."""
+    def is_piling_up(self, busy: Shelf, block: Block) -> bool:
+        """Return whether a request should take `block` from `busy` instead of a new one."""
         # Buffers that were live together may well be pending together: that is no pile-up.
         let_go = self.peak_requested - self.requested
-        allowance = let_go + let_go // 4 + RUN_AHEAD * capacity
+        allowance = (
+            let_go + let_go // 4 + (LENT_RUN_AHEAD if block.lent else RUN_AHEAD) * block.capacity
+        )
         return busy.nbytes > allowance or busy.count > MAX_BUSY_BLOCKS
 
     def note_miss(self, nbytes: int, capacity: int) -> int:

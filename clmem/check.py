@@ -1,142 +1,42 @@
-"""Check mode: poisons memory, surrounds it with guards, and looks at them after each launch.
-
-Guards lie outside a block's capacity and off the books, so that a program meets the same limits
-and statistics with checking on as with it off.
-"""
+"""The half of check mode that reads guards back, and raises for damage to them."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 
 from . import driver
-from .blocks import Block, Lease
+from .blocks import Block
 from .completion import wait
-from .errors import DeviceError, OutOfBoundsError, UninitializedError
-from .fill import Step, fill_steps
-from .guards import LEAST_GUARD, POISON, Inspection, Notes
-from .ordering import is_in_use
-from .report import call_site
+from .errors import DeviceError, OutOfBoundsError
+from .fill import fill_steps
+from .guards import POISON, Inspection
+from .painter import Painter
 from .signature import Parameter
-from .sizes import round_up
-from .timeline import Timeline
+from .timeline import Command, Timeline
 from .waiting import poll
 
 if TYPE_CHECKING:
     from .core import Core
     from .handle import Handle
 
-# How long a launch waits while the caller has a user event that it may set only afterwards.
+# How long a launch waits behind a gate, which the caller may open only once it has returned.
 _GATED_SECONDS = 1.0
 # A program may end with work that never will.
 _LAST_LOOK_SECONDS = 10.0
 
 
-class Checker:
+class Checker(Painter):
     def __init__(self, core: Core) -> None:
-        self._core = core
-        self._guard = round_up(LEAST_GUARD, core.traits.alignment)
-        self._largest = core.device.max_mem_alloc_size
-        self._serials = itertools.count()
+        super().__init__(core)
         # Guards that were asked for, but could not be waited for. The lock guards this.
-        self._deferred: list[tuple[Block, Inspection]] = []
-
-    def padded(self, capacity: int) -> int:
-        """Return the size of the driver's buffer for a block."""
-        size = capacity + 2 * self._guard
-        return size if size <= self._largest else capacity
-
-    def poison_host(self, memory: NDArray[np.uint8]) -> None:
-        memory.fill(POISON[0])
-
-    def prepare(self, handle: Handle) -> None:
-        """Poison a new handle's memory and paint its guards."""
-        if handle.nbytes:
-            notes = Notes(call_site(), handle.dtype, next(self._serials))
-            self._core.perform(handle.nbytes, self._prepare, handle, notes)
-
-    def _prepare(self, handle: Handle, notes: Notes) -> bool:
-        block = handle._block()
-        block.notes = notes
-        if block.kind is not None:
-            steps: list[Step] = [(handle._copy_in, (POISON * block.nbytes, 0))]
-        else:
-            block.start = self._guard if block.memory.size > block.capacity else 0
-            steps = fill_steps(POISON, 0, block.nbytes) + self._guards(block, block.nbytes)
-        self._paint(block, handle._timeline, steps)
-        return True
-
-    def prepare_lent(self, lease: Lease) -> None:
-        self.review()
-        notes = Notes(call_site(), None, next(self._serials))
-        self._core.perform(lease.block.nbytes, self._prepare_lent, lease, notes)
-
-    def _prepare_lent(self, lease: Lease, notes: Notes) -> bool:
-        core, block = self._core, lease.block
-        core.check_open()
-        block.notes, block.start = notes, 0
-        steps = fill_steps(POISON, 0, block.nbytes) + self._guards(block, block.nbytes)
-        self._paint(block, core.queues.main, steps)
-        core.returns.hold_back(list(core.tracker.timelines.values()), [block])
-        return True
-
-    def resize(self, block: Block, timeline: Timeline, nbytes: int, preserve: bool) -> None:
-        """Move the guard of a block that is about to hold `nbytes`. Needs the lock."""
-        kept = min(block.nbytes, nbytes) if preserve and not self.is_unwritten(block) else 0
-        steps = fill_steps(POISON, kept, nbytes - kept) + self._guards(block, nbytes)
-        self._paint(block, timeline, steps)
-        block.notes.is_fresh = not kept
-
-    def drop_front_guard(self, block: Block, timeline: Timeline) -> None:
-        """Move the contents to offset 0, which is where other code looks. Needs the lock."""
-        if block.start:
-            old, new = block.memory, self._core.allocator.create_memory(block.capacity)
-
-            def move(queue: cl.CommandQueue, waits: Any) -> Any:
-                return cl.enqueue_copy(
-                    queue, new, old, byte_count=block.nbytes, src_offset=block.start, wait_for=waits
-                )
-
-            self._core.tracker.enqueue(timeline, (), (block,), move, keep=old)
-            block.memory, block.start, block.notes.is_fresh = new, 0, False
-            self._paint(block, timeline, self._guards(block, block.nbytes))
-
-    def _guards(self, block: Block, nbytes: int) -> list[Step]:
-        spans = ((0, block.start), (block.start + nbytes, block.memory.size))
-        return [(_write, (block.notes.guard(a, b), a)) for a, b in spans if b > a]
-
-    def _paint(self, block: Block, timeline: Timeline, steps: list[Step]) -> None:
-        core = self._core
-        block.notes.is_painted = False
-        if is_in_use(block) or block in core.returns.unfenced:
-            for call, arguments in steps:
-                core.tracker.enqueue(timeline, (), (block,), call, (block, *arguments))
-        else:
-            # At once and out of sight, so that the block stays as idle as it would be unchecked.
-            queue = core.own_queue()
-            try:
-                for call, arguments in steps:
-                    call(queue, None, block, *arguments).wait()
-            except BaseException:
-                queue.finish()
-                raise
-        block.notes.fresh_writer, block.notes.is_painted = block.writer, True
-
-    def is_unwritten(self, block: Block) -> bool:
-        notes = block.notes
-        return notes is not None and notes.is_fresh and block.writer is notes.fresh_writer
-
-    def require_written(self, block: Block, subject: str) -> None:
-        if self.is_unwritten(block):
-            raise UninitializedError(
-                f"{subject} is read, but nothing has written to it.\nIt was allocated at "
-                f"{block.notes.site}. Write to it first, or allocate it with zeros() or upload()."
-            )
+        self._deferred: list[Inspection] = []
+        # The last launch that was left behind a gate.
+        self._held_back: Command | None = None
 
     def inspect_launch(
         self, handles: Sequence[tuple[Parameter, Handle]], timeline: Timeline
@@ -144,128 +44,128 @@ class Checker:
         """Wait for the launch that was just enqueued, and raise if it damaged a guard."""
         core = self._core
         inspections = core.perform(0, self._read_launch, handles, timeline)
-        commands = [command for _, found in inspections for command in found.commands]
-        commands += core.locked(self._last_command, timeline)
-        if core.locked(core.tracker.held_back):
-            # The caller may open the gate only after this call returns.
-            patience = 0 if self._deferred else _GATED_SECONDS
-            core.locked(core.tracker.flush)
-            if not poll(lambda: core.locked(self._have_ended, commands), patience):
+        commands = [command for inspection in inspections for command in inspection.commands]
+        commands += core.locked(lambda: [timeline.commands[-1]] if timeline.commands else [])
+        core.locked(core.tracker.flush)
+        is_known = self._held_back is not None and self._held_back.event is not None
+        patience = 0 if is_known else _GATED_SECONDS
+        while not poll(partial(core.locked, self._have_ended, commands), patience):
+            if core.locked(self._is_gated, commands):
+                self._held_back = commands[-1]
                 core.locked(self._deferred.extend, inspections)
                 commands, inspections = [], []
+            patience = _GATED_SECONDS
         for command in commands:
             wait(core, command)
-        self._judge(inspections)
-        self.review()
+        self._judge(core.locked(self._take_finished) + inspections)
 
-    def _last_command(self, timeline: Timeline) -> list[Any]:
-        return [timeline.commands[-1]] if timeline.commands else []
-
-    def _have_ended(self, commands: Sequence[Any]) -> bool:
-        return all(map(self._core.tracker.retire_through, commands))
-
-    def _read_launch(
-        self, handles: Sequence[tuple[Parameter, Handle]], timeline: Timeline
-    ) -> list[tuple[Block, Inspection]]:
-        inspections: dict[Block, Inspection] = {}
-        # Of two arguments on one block, the one that the kernel may write takes the blame.
-        for parameter, handle in sorted(handles, key=lambda pair: not pair[0].is_written):
-            block = handle._lease.block
-            has_guards = (
-                handle.nbytes and block.kind is None and block.notes and block.notes.is_painted
-            )
-            if has_guards and block not in inspections and not block.failure:
-                inspections[block] = self._read(block, timeline, parameter.label)
-                inspections[block].position = handle._position()
-        return list(inspections.items())
-
-    def _read(self, block: Block, timeline: Timeline, subject: str) -> Inspection:
-        end = block.start + block.nbytes
-        before, after = (
-            np.empty(size, np.uint8) for size in (block.start, block.memory.size - end)
-        )
-        commands = [
-            self._core.tracker.enqueue(timeline, (block,), (), _read, (block, target, at))
-            for target, at in ((before, 0), (after, end))
-            if len(target)
-        ]
-        return Inspection(
-            block.notes, subject, block.start, block.nbytes, 0, before, after, commands
-        )
-
-    def inspect_returned(self, block: Block) -> None:
-        """Ask for the guard of a returned lent block, and poison it. Needs the lock."""
-        core = self._core
-        if self._inspect_lent(block):
-            for call, arguments in fill_steps(POISON, 0, block.nbytes):
-                core.tracker.enqueue(core.queues.main, (), (block,), call, (block, *arguments))
-
-    def _inspect_lent(self, block: Block) -> bool:
+    def inspect_lent(self, block: Block, timeline: Timeline, subject: str) -> bool:
+        """Ask for the guard of a block that other code has used. Needs the lock."""
         core = self._core
         if block.notes is None or not block.notes.is_painted or block.tainted:
             return False
-        core.returns.fence()
         try:
-            # A write waits for the fences, and so for the borrower's commands on every queue.
-            core.tracker.enqueue(core.queues.main, (), (block,), driver.marker)
-            self._deferred.append((block, self._read(block, core.queues.main, "A lent buffer")))
+            # A write waits for the fences, and so for the other code's commands on every queue.
+            core.tracker.enqueue(timeline, (), (block,), driver.marker)
+            self._deferred.append(self._read(block, timeline, subject))
         except DeviceError:  # A command has failed, and `finish` will say so.
             return False
         return True
 
-    def inspect_remaining(self) -> None:
-        """At the end of a program, look at the lent buffers that have not returned as well."""
+    def inspect_returned(self, block: Block) -> None:
+        """Ask for the guard of a returned lent block, and poison it. Needs the lock."""
         core = self._core
+        core.returns.fence()
+        if self.inspect_lent(block, core.queues.main, "A lent buffer"):
+            for call, arguments in fill_steps(POISON, 0, block.nbytes):
+                core.tracker.enqueue(core.queues.main, (), (block,), call, (block, *arguments))
 
-        def read_live() -> None:
-            core.returns.drain()
-            lent = [block for block in core.cache.blocks if block.lent and block.is_owned]
-            core.returns.unfenced.update(dict.fromkeys(lent))
-            for block in lent:
-                self._inspect_lent(block)
+    def inspect_unreturned(self) -> None:
+        """Ask for the guards of the lent blocks that are still out. Needs the lock."""
+        core = self._core
+        core.returns.drain()
+        lent = [block for block in core.cache.blocks if block.lent and block.is_owned]
+        core.returns.unfenced.update(dict.fromkeys(lent))
+        core.returns.fence()
+        for block in lent:
+            self.inspect_lent(block, core.queues.main, "A lent buffer")
 
-        core.locked(read_live)
-        poll(lambda: core.locked(self._has_all_results), _LAST_LOOK_SECONDS)
+    def last_review(self) -> None:
+        """At the end of a program, look at every guard that has not been looked at."""
+        core = self._core
+        core.locked(self.inspect_unreturned)
+        core.locked(core.tracker.flush)
+        commands = [command for found in self._deferred[:] for command in found.commands]
+        poll(lambda: core.locked(self._have_ended, commands), _LAST_LOOK_SECONDS)
         self.review()
-
-    def _has_all_results(self) -> bool:
-        self._core.tracker.flush()
-        return all(self._have_ended(inspection.commands) for _, inspection in self._deferred)
 
     def review(self) -> None:
         """Raise for damage in the guards that have been read back since they were deferred."""
         if self._deferred:
             self._judge(self._core.locked(self._take_finished))
 
-    def _take_finished(self) -> list[tuple[Block, Inspection]]:
+    def _is_gated(self, commands: Sequence[Command]) -> bool:
+        tracker = self._core.tracker
+        tracker.retire_all()
+        # The gate may also be on a command that clmem did not enqueue. Then nothing runs.
+        stands_still = not tracker.is_running(self._core.traits.held_status)
+        return bool(tracker.held_back() or stands_still) and not self._have_ended(commands)
+
+    def _have_ended(self, commands: Sequence[Command]) -> bool:
+        return all(map(self._core.tracker.retire_through, commands))
+
+    def _take_finished(self) -> list[Inspection]:
         count = 0
-        while count < len(self._deferred) and self._have_ended(self._deferred[count][1].commands):
+        while count < len(self._deferred) and self._have_ended(self._deferred[count].commands):
             count += 1
         finished = self._deferred[:count]
         del self._deferred[:count]
         return finished
 
-    def _judge(self, inspections: list[tuple[Block, Inspection]]) -> None:
+    def _read_launch(
+        self, handles: Sequence[tuple[Parameter, Handle]], timeline: Timeline
+    ) -> list[Inspection]:
+        inspections: dict[Block, Inspection] = {}
+        # Of two arguments on one block, the one that the kernel may write takes the blame.
+        for parameter, handle in sorted(handles, key=lambda pair: not pair[0].is_written):
+            block = handle._lease.block
+            has_guards = block.kind is None and block.notes and block.notes.is_painted
+            if handle.nbytes and has_guards and block not in inspections and not block.failure:
+                inspections[block] = self._read(block, timeline, parameter.label)
+                inspections[block].position = handle._position()
+        return list(inspections.values())
+
+    def _read(self, block: Block, timeline: Timeline, subject: str) -> Inspection:
+        end = block.start + block.nbytes
+        before, after = np.empty(block.start, "u1"), np.empty(block.memory.size - end, "u1")
+        commands = [
+            self._core.tracker.enqueue(timeline, (block,), (), _read, (block, target, at))
+            for target, at in ((before, 0), (after, end))
+            if len(target)
+        ]
+        return Inspection(block, subject, before, after, commands, 2 * self._guard)
+
+    def _judge(self, inspections: list[Inspection]) -> None:
         messages = []
-        for block, inspection in inspections:
-            if any(command.failure for command in inspection.commands):
+        for inspection in inspections:
+            # Guards that were read before the last repair still show the damage that led to it.
+            is_stale = inspection.repairs != inspection.notes.repairs
+            if is_stale or any(command.failure for command in inspection.commands):
                 continue
             if message := inspection.damage():
                 messages.append(message)
-                self._core.perform(0, self._mend, block, inspection)
+                self._core.perform(0, self._repair, inspection)
         if messages:
-            raise OutOfBoundsError("\n".join(dict.fromkeys(messages)))
+            raise OutOfBoundsError("\n".join(messages))
 
-    def _mend(self, block: Block, inspection: Inspection) -> bool:
+    def _repair(self, inspection: Inspection) -> bool:
         """Repaint damaged guards, so that the next launch is not blamed for them."""
+        block = inspection.block
+        inspection.notes.repairs += 1
         if block.notes is inspection.notes and block.lease is not None and not block.failure:
             block.notes.is_fresh = self.is_unwritten(block)
             self._paint(block, self._core.queues.main, self._guards(block, block.nbytes))
         return True
-
-
-def _write(queue: cl.CommandQueue, waits: Any, block: Block, source: Any, at: int) -> Any:
-    return driver.write_buffer(queue, block.memory, source, at, waits, False)
 
 
 def _read(queue: cl.CommandQueue, waits: Any, block: Block, target: Any, at: int) -> Any:

@@ -11,9 +11,11 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from . import process
+from .driver import status_of
 from .extents import FreeRanges, gaps
 from .parcels import Parcel
 from .sizes import round_up, size_class
+from .waiting import poll
 
 Chunk = NDArray[np.uint8]
 
@@ -29,7 +31,17 @@ def pin(context: cl.Context, queue: cl.CommandQueue, size: int) -> Chunk:
     with process.slow_driver_call():
         memory = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped: Any = cl.enqueue_map_buffer(queue, memory, access, 0, (size,), np.dtype("u1"))
+        try:
+            mapped: Any = cl.enqueue_map_buffer(
+                queue, memory, access, 0, (size,), np.dtype("u1"), is_blocking=False
+            )
+            queue.flush()
+        except BaseException:
+            queue.flush()  # Or a lazy driver would hold the memory for a command that never starts.
+            raise
+        # Even a private queue may have to wait for the device, and Ctrl-C must get through.
+        poll(lambda: status_of(mapped[1]) <= 0)
+        mapped[1].wait()
     chunk: Chunk = mapped[0]
     process.strays[id(chunk)] = chunk
     return chunk

@@ -17,6 +17,8 @@ def close(core: Core, *, wait: bool) -> None:
     if not wait or core.is_interrupted() or housekeeper.is_this_thread():
         core.do_or_defer(core.locked, core.shut)
         return
+    if core.checker:
+        core.locked(core.checker.inspect_unreturned)
     # Ctrl-C during the first wait leaves the pool open. The second is for other threads' work.
     wait_for_all(core)
     core.locked(core.shut)

@@ -1,16 +1,23 @@
-"""Copies large host arrays with several threads: one alone is far slower than the bus."""
+"""Copies large host arrays with several threads: one alone is far slower than the bus.
+
+`concurrent.futures` won't do here. Its locks are taken in Python code, where Ctrl-C can leave
+them held, and a finalizer that closes the pool can find them taken.
+"""
 
 from __future__ import annotations
 
 import os
+import queue
+import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .sizes import round_up
+
+Bytes = NDArray[np.uint8]
 
 # Below this, waking threads costs more than they save.
 PARALLEL_FROM = 4 << 20
@@ -24,48 +31,90 @@ def _usable_processors() -> int:
     return os.cpu_count() or 1
 
 
+def bytes_of(array: NDArray[Any]) -> Bytes:
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+class _Piece:
+    """Copied by whichever thread claims it first."""
+
+    def __init__(self, target: Bytes, source: Bytes) -> None:
+        self._unclaimed = [(target, source)]
+        self._busy = threading.Lock()
+
+    def copy(self) -> None:
+        """Return once the piece is copied, by this thread or by another."""
+        with self._busy:
+            if self._unclaimed:
+                np.copyto(*self._unclaimed.pop())
+
+    def cancel(self) -> None:
+        with self._busy:
+            self._unclaimed.clear()
+
+
 class Copier:
     """Its threads start with the first large copy, and end when the pool closes."""
 
     def __init__(self) -> None:
         self._threads = min(_MOST_THREADS, _usable_processors())
-        self._executor = ThreadPoolExecutor(max(1, self._threads - 1), "clmem-copy")
+        self._pieces: queue.SimpleQueue[_Piece | None] = queue.SimpleQueue()
+        # The calling thread is one of them.
+        self._unstarted = [
+            threading.Thread(target=self._serve, name="clmem-copy", daemon=True)
+            for _ in range(self._threads - 1)
+        ]
+        self._started: list[threading.Thread] = []
 
-    def copy(
-        self, target: NDArray[np.uint8], source: NDArray[np.uint8], *, in_pieces: bool
-    ) -> Iterator[slice]:
+    def copy(self, target: Bytes, source: Bytes, *, in_pieces: bool) -> Iterator[slice]:
         """Copy bytes, and yield each part of `target` as soon as it is ready."""
         nbytes = len(source)
         count = min(self._threads, nbytes // _SMALLEST_PIECE) if nbytes >= PARALLEL_FROM else 1
         step = round_up(-(-nbytes // count), 4096)
-        pieces = [slice(start, start + step) for start in range(0, nbytes, step)]
-        futures: list[Future[None] | None] = [None]
-        futures += [self._submit(target[piece], source[piece]) for piece in pieces[1:]]
-        for piece, future in zip(pieces, futures, strict=True):
-            # A piece that no thread has started is quicker done here than waited for.
-            if future is None or future.cancel():
-                target[piece] = source[piece]
-            else:
-                future.result()
-            if in_pieces:
-                yield piece
+        spans = [slice(start, start + step) for start in range(0, nbytes, step)]
+        pieces = [_Piece(target[span], source[span]) for span in spans]
+        try:
+            self._start_threads(len(pieces) - 1)
+            for piece in pieces[1:] if self._started else ():
+                self._pieces.put(piece)
+            for span, piece in zip(spans, pieces, strict=True):
+                piece.copy()
+                if in_pieces:
+                    yield span
+        finally:
+            for piece in pieces:
+                piece.cancel()
         if not in_pieces:
             yield slice(0, nbytes)
 
-    def _submit(self, target: NDArray[np.uint8], source: NDArray[np.uint8]) -> Future[None] | None:
-        try:
-            return self._executor.submit(np.copyto, target, source)
-        except RuntimeError:  # The pool is closing, or the interpreter is.
-            return None
-
     def assign(self, target: NDArray[Any], source: NDArray[Any]) -> None:
-        """Copy a contiguous array into one of the same shape and dtype, with any strides."""
-        if source.nbytes < PARALLEL_FROM or not target.flags.c_contiguous:
+        """Copy between arrays of one shape and dtype, with any strides."""
+        # NumPy copies records field by field, which is slow and skips their padding.
+        prefers_bytes = source.nbytes >= PARALLEL_FROM or (source.dtype.names and source.size)
+        if not (prefers_bytes and target.flags.c_contiguous and source.flags.c_contiguous):
             target[...] = source
-            return
-        to_bytes, from_bytes = (np.asarray(a).reshape(-1).view(np.uint8) for a in (target, source))
-        for _ in self.copy(to_bytes, from_bytes, in_pieces=False):
-            pass
+        elif source.nbytes < PARALLEL_FROM:
+            bytes_of(target)[:] = bytes_of(source)
+        else:
+            for _ in self.copy(bytes_of(target), bytes_of(source), in_pieces=False):
+                pass
 
     def close(self, *, wait: bool) -> None:
-        self._executor.shutdown(wait=wait)
+        self._unstarted.clear()
+        self._pieces.put(None)
+        for thread in self._started if wait else ():
+            thread.join()
+
+    def _start_threads(self, count: int) -> None:
+        try:
+            while len(self._started) < count:
+                thread = self._unstarted.pop()
+                thread.start()
+                self._started.append(thread)
+        except (IndexError, RuntimeError):  # Whatever no thread takes, the caller copies.
+            pass
+
+    def _serve(self) -> None:
+        while (piece := self._pieces.get()) is not None:
+            piece.copy()
+        self._pieces.put(None)

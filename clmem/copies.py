@@ -9,6 +9,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from .driver import read_buffer, sharing, write_buffer
+from .errors import Error
 from .layout import Layout
 from .parcels import Parcel, parcel_of
 from .timeline import Command, Timeline
@@ -53,7 +54,7 @@ def copy(
     command = event = None
     try:
         # The short way, as `launcher` has for kernels: a whole buffer with nothing to wait for.
-        if handle._is_whole and not gates and events is None:
+        if handle._is_whole and events is None and not (gates or core.tracker.gated):
             with core.enter():
                 block = handle._lease.block
                 if block.home is timeline and handle._layout is layout:
@@ -84,7 +85,9 @@ def copy(
             command = core.perform(layout.nbytes, *work)
         if parcel is not None:
             parcel.add_transfer(command)
-    except KeyboardInterrupt:
+    except Error:
+        raise
+    except BaseException:
         if parcel is not None:  # The copy may be on the queue already.
             parcel.transfers += timeline.unfinished()
         raise

@@ -161,9 +161,14 @@ class Core:
             self._own_queue = driver.own(cl.CommandQueue(self.context, self.device))
         return self._own_queue
 
+    def flush_own_queue(self) -> None:
+        """Start the unmapping of chunks that were dropped. Needs the lock."""
+        if self._own_queue is not None:
+            self._own_queue.flush()
+
     def catch_up(self) -> None:
         """Bring the books up to date with releases and with the device. Needs the lock."""
-        self.returns.drain()
+        self.returns.drain(thorough=True)
         self.returns.fence()
         self.tracker.retire_all()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ read_buffer: Any = _cl._enqueue_read_buffer
 
 STATUS: Any = cl.event_info.COMMAND_EXECUTION_STATUS
 RUNNING = int(cl.command_execution_status.RUNNING)
+SUBMITTED = int(cl.command_execution_status.SUBMITTED)
 QUEUED = int(cl.command_execution_status.QUEUED)
 
 _OUT_OF_MEMORY = (
@@ -35,7 +37,7 @@ class DriverShortageError(DeviceError):
 
 def own(queue: Any) -> cl.CommandQueue:
     """Mark a queue's wrapper as clmem's, so that `install` does not take it for a user's."""
-    queue._clmem_mark = OWN
+    queue._clmem_mark, queue._clmem_caught = OWN, []
     marked: cl.CommandQueue = queue
     return marked
 
@@ -56,6 +58,8 @@ class Traits:
     hold_sub_buffers: bool
     # Intel aborts at exit over a callback on an event that is still held back.
     arm_only_running: bool
+    # The status at which a command that is held back stays.
+    held_status: int
     # Intel's own exit handler waits for the work on every queue that was not released.
     exit_waits_for_queues: bool
     # NVIDIA starts commands by itself, so a short wait is over sooner with no flush before it.
@@ -81,6 +85,7 @@ def traits_of(device: cl.Device) -> Traits:
         release_waits="NVIDIA" in platform,
         hold_sub_buffers="NVIDIA" not in platform,
         arm_only_running="Intel" in platform,
+        held_status=SUBMITTED if "Intel" in platform else QUEUED,
         exit_waits_for_queues="Intel" in platform,
         starts_unflushed="NVIDIA" in platform,
         can_block="NVIDIA" not in platform,
@@ -133,6 +138,17 @@ def marker(queue: cl.CommandQueue, waits: list[cl.Event] | None) -> cl.Event:
 
 def barrier(queue: cl.CommandQueue, waits: list[cl.Event] | None) -> cl.Event:
     return cl.enqueue_barrier(queue, wait_for=waits)
+
+
+def caught(transfer: Any, queue: Any, *arguments: Any) -> Any:
+    """Return ``transfer(queue, *arguments)``, and leave the event on the queue's wrapper too.
+
+    Ctrl-C strikes as a C call returns. The event would be dropped there, and would wait for the
+    transfer, holding the GIL: for ever, if Python has yet to open its gate. `extend` stores it
+    with no Python code in between.
+    """
+    queue._clmem_caught.extend(itertools.starmap(transfer, [(queue, *arguments)]))
+    return queue._clmem_caught[-1]
 
 
 def sharing(call: Any, events: list[cl.Event]) -> Any:

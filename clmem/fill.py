@@ -53,6 +53,15 @@ def _vector_bytes(value: Any, dtype: np.dtype[Any], base: np.dtype[Any]) -> byte
 
 
 def _converted(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    if dtype.names:
+        items = value.item() if _is_record(value) and value.ndim == 0 else value
+        items = items if isinstance(items, tuple) else (items,) * len(dtype.names)
+        for name, item in zip(dtype.names, items, strict=True):
+            for part in np.ravel(item) if dtype[name].shape else [item]:
+                _converted(part, dtype[name].base)
+        record = np.zeros((), dtype)
+        record[()] = items
+        return record
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "iufc":
         value = value.item() if value.ndim == 0 else value
     if value is None or (isinstance(value, str | bytes) and dtype.kind in "biufc"):
@@ -61,7 +70,8 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         converted = np.array(value, dtype)
     if converted.ndim:
         raise ValueError("use write() for an array")
-    if dtype.kind in "iu" and converted.item() != value:
+    is_text = dtype.kind in "SU" and type(converted.item()) is type(value)
+    if (dtype.kind in "biu" or is_text) and converted.item() != value:
         raise ValueError(f"it would become {converted.item()}")
     return converted
 

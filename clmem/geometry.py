@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import re
 from typing import Any
+
+import pyopencl as cl
 
 from .errors import ArgumentError
 from .layout import integers
 
 Sizes = tuple[int, ...]
 
-LARGEST_SIZE = 2**63 - 1
+# Hours of work for any device. PoCL's count of work-groups overflows from here on.
+LARGEST_SIZE = 2**44 - 1
 
 
 def checked_geometry(
@@ -23,6 +28,8 @@ def checked_geometry(
             raise ArgumentError(
                 f"{name}(): {label} {other} and global_size {sizes} differ in their dimensions."
             )
+    if len(sizes) > 1 and math.prod(sizes) > LARGEST_SIZE:
+        raise ArgumentError(f"{name}(): global_size {sizes} is too many items. Launch it in parts.")
     return sizes, local, offset
 
 
@@ -37,6 +44,42 @@ def _sizes(name: str, label: str, value: Any, least: int) -> Sizes:
     if not sizes or len(sizes) > 3 or min(sizes) < least or max(sizes) > LARGEST_SIZE:
         raise ArgumentError(
             f"{name}(): {label} must be one to three {'positive' if least else 'non-negative'} "
-            f"integers, not {value!r}."
+            f"integers below 2**44, not {value!r}."
         )
     return sizes
+
+
+class GroupLimits:
+    """What a kernel allows of a work-group.
+
+    Drivers find out too late: once temporaries are uploaded, or by aborting, or with an error
+    that looks like a lack of memory.
+    """
+
+    def __init__(self, device: cl.Device, kernel: Any, program: Any) -> None:
+        query = cl.kernel_work_group_info
+        self._most_items = kernel.get_work_group_info(query.WORK_GROUP_SIZE, device)
+        self._required = tuple(kernel.get_work_group_info(query.COMPILE_WORK_GROUP_SIZE, device))
+        self._own_local_bytes = kernel.get_work_group_info(query.LOCAL_MEM_SIZE, device)
+        self._most_local_bytes = device.local_mem_size
+        # From OpenCL C 2.0 on, the last group may be smaller.
+        options = program and program.get_build_info(device, cl.program_build_info.OPTIONS)
+        self._must_divide = options is not None and not re.search("-cl-std=CL[23]", options)
+
+    def check(self, name: str, sizes: Sizes, local: Sizes | None, local_bytes: int) -> None:
+        if local_bytes and local_bytes + self._own_local_bytes > self._most_local_bytes:
+            raise ArgumentError(
+                f"{name}() would take {local_bytes + self._own_local_bytes} bytes of local memory "
+                f"in all, but the device has {self._most_local_bytes}. Ask for less."
+            )
+        if local is None:
+            return
+        if math.prod(local) > self._most_items:
+            problem = f"is too big: a group of this kernel holds at most {self._most_items} items"
+        elif any(self._required) and (*local, 1, 1)[:3] != self._required:
+            problem = f"is not the {self._required} that the kernel requires"
+        elif self._must_divide and any(n % m for n, m in zip(sizes, local, strict=True)):
+            problem = f"must divide global_size {sizes}, which is never rounded"
+        else:
+            return
+        raise ArgumentError(f"{name}(): local_size {local} {problem}.")

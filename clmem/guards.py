@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .layout import SCALAR_DTYPES, dtype_name, element_of
+from .sizes import round_up, size_class
 
 if TYPE_CHECKING:
+    from .blocks import Block
     from .timeline import Command
 
 LEAST_GUARD = 256
@@ -33,6 +35,7 @@ class Notes:
     serial: int
     # False if Ctrl-C cut the painting short, which must not pass for damage.
     is_painted: bool = False
+    repairs: int = 0
     # While this is still the block's last writer, only check mode has written to it.
     is_fresh: bool = True
     fresh_writer: Command | None = None
@@ -51,48 +54,64 @@ def _pattern(dtype: np.dtype[Any] | None, byte: int, start: int, stop: int) -> N
     return np.tile(word, (stop - start) // len(word) + 2)[skip : skip + stop - start]
 
 
-@dataclass
 class Inspection:
     """A block's guards as read back, with what is needed to name any damage."""
 
-    notes: Notes
-    subject: str
-    # Where the contents lie in the driver's buffer, and where the argument does within them.
-    start: int
-    nbytes: int
-    position: int
-    before: NDArray[np.uint8]
-    after: NDArray[np.uint8]
-    commands: list[Command]
+    def __init__(
+        self,
+        block: Block,
+        subject: str,
+        before: NDArray[np.uint8],
+        after: NDArray[np.uint8],
+        commands: list[Command],
+        padding: int,
+    ) -> None:
+        self.block = block
+        # The block may have another owner by the time that the guards arrive.
+        self.notes: Notes = block.notes
+        self.start, self.nbytes, self.repairs = block.start, block.nbytes, self.notes.repairs
+        # Where the argument starts within the contents, if it is a view.
+        self.position = 0
+        self.subject = subject
+        self.before, self.after, self.commands = before, after, commands
+        # What a driver's buffer has beyond its block's capacity.
+        self._padding = padding
 
     def damage(self) -> str | None:
         end = self.start + self.nbytes
         past = np.flatnonzero(self.after != self.notes.guard(end, end + len(self.after)))
-        if past.size and not self._is_whole_buffer_copy():
+        if past.size and not self._is_whole_buffer_copy(int(past[-1]) + 1):
             return self._message(self.nbytes + int(past[0]), "past the end")
         early = np.flatnonzero(self.before != self.notes.guard(0, self.start))
         if early.size:
             return self._message(int(early[-1]) - self.start, "before the start")
         return None
 
-    def _is_whole_buffer_copy(self) -> bool:
-        # With no byte_count, pyopencl copies the whole driver buffer, and so the source's guard.
-        found = self.after[:LEAST_GUARD]
-        if self.notes.dtype is not None or len(found) < LEAST_GUARD:
+    def _is_whole_buffer_copy(self, length: int) -> bool:
+        """With no byte_count, pyopencl copies another lent buffer's guard, to its very end."""
+        if self.notes.dtype is not None or length < self._padding - 3:
             return False
-        byte = int(found[-self.nbytes % 4])
-        return np.array_equal(found, _pattern(None, byte, self.nbytes, self.nbytes + len(found)))
+        # The last bytes of two guards may be equal.
+        stop = round_up(self.nbytes + length, 4)
+        capacity = stop - self._padding
+        if stop < self.nbytes + len(self.after) and capacity != size_class(capacity):
+            return False
+        byte = int(self.after[-self.nbytes % 4])
+        foreign = _pattern(None, byte, self.nbytes, self.nbytes + length)
+        return np.array_equal(self.after[:length], foreign)
 
     def _message(self, offset: int, side: str) -> str:
         dtype = self.notes.dtype
+        advice = "Compare the global size with the buffer's size, and check the kernel's indices."
         if dtype is None:
             where = f"at byte offset {offset}, {side} of its {self.nbytes} bytes"
+            advice += " Give enqueue_copy a byte_count."
         else:
-            where = (
-                f"at element offset {(offset - self.position) // dtype.itemsize}, {side} of the "
-                f"buffer's {self.nbytes // dtype.itemsize} elements of {dtype_name(dtype)}"
-            )
+            where = f"at element offset {(offset - self.position) // dtype.itemsize}"
+            if self.position:
+                where += f" of a view that starts at element {self.position // dtype.itemsize}"
+            count = self.nbytes // dtype.itemsize
+            where += f", {side} of the buffer's {count} elements of {dtype_name(dtype)}"
         return (
-            f"{self.subject} was written {where}.\nIt was allocated at {self.notes.site}. "
-            "Compare the global size with the buffer's size, and check the kernel's indices."
+            f"{self.subject} was written {where}.\nIt was allocated at {self.notes.site}. {advice}"
         )

@@ -100,7 +100,7 @@ class Handle:
             core.inbox.append(lease)
 
     def __enter__(self: H) -> H:
-        if self._lease is NO_LEASE:
+        if self._lease.block is NO_BLOCK:
             raise self._dead_error()
         return self
 

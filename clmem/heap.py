@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pyopencl as cl
 
 from .chunks import Chunk, Chunks, pin
-from .parcels import Claim, Owner, Parcel, PendingParcels
+from .parcels import Claim, Owner, Parcel, PendingParcels, Role
 from .stats import Stats
 
 if TYPE_CHECKING:
@@ -60,10 +60,12 @@ class Heap:
             driver_releases=self._chunks.unpinned,
         )
 
-    def allocate(self, nbytes: int, *, insist: bool = False, stages: bool = False) -> Owner | None:
+    def allocate(
+        self, nbytes: int, *, insist: bool = False, role: int = Role.ARRAY
+    ) -> Owner | None:
         """Return the owner of `nbytes` of pinned memory, or None if that cannot be had now."""
         core = self._core
-        if self._inbox and self._keep is None:
+        if self._inbox:
             # A loop asks for what it has just dropped, which needs no merging and splitting.
             # Staging gets its own memory back: that is still in the processor's cache, and
             # filling it takes half the time.
@@ -72,16 +74,16 @@ class Heap:
                     parcel = claim.parcel
                     if (
                         parcel.nbytes == nbytes
-                        and parcel.stages is stages
+                        and parcel.role == role
                         and self._parcels.get(parcel) is claim
                         and not (parcel.transfers and parcel.is_in_use())
                     ):
                         owner = self._hand_out(parcel)
                         self._inbox.remove(claim)
                         return owner
-        return self._allocate_anew(nbytes, insist, stages)
+        return self._allocate_anew(nbytes, insist, role)
 
-    def _allocate_anew(self, nbytes: int, insist: bool, stages: bool) -> Owner | None:
+    def _allocate_anew(self, nbytes: int, insist: bool, role: int) -> Owner | None:
         core = self._core
         owner = core.locked(self._carve, nbytes)
         if owner is None and nbytes <= self.largest:
@@ -92,7 +94,7 @@ class Heap:
                 if owner is None and may_ask:
                     owner = self._grow(nbytes)
         if owner is not None:
-            owner.parcel.stages = stages
+            owner.parcel.role = role
         return owner
 
     def refresh(self, *, thorough: bool = False) -> None:
@@ -140,7 +142,6 @@ class Heap:
     def _carve(self, nbytes: int) -> Owner | None:
         if self._core.is_closed:
             self._core.check_open()
-        self._keep = None
         # The last few dropped parcels stay whole while there is room, for `allocate` to find.
         if len(self._inbox) > _RECENT or self._pending.by_timeline:
             self.catch_up(spare=_RECENT - 1)
@@ -161,7 +162,8 @@ class Heap:
 
     def _grow(self, nbytes: int) -> Owner | None:
         core = self._core
-        self.refusal = None
+        # Demand is back, so an unfinished trim would only unpin what is needed.
+        self.refusal = self._keep = None
         for exact in (False, True):
             size = core.locked(self._chunks.make_room, nbytes, exact)
             if size is None:
@@ -178,7 +180,9 @@ class Heap:
 
     def _add_chunk(self, chunk: Chunk, nbytes: int) -> Owner | None:
         self._core.check_open()
-        self._chunks.add(chunk)
+        # A finalizer may have pinned more while this thread was pinning.
+        if self._chunks.reserved + len(chunk) <= self.limit:
+            self._chunks.add(chunk)
         return self._carve(nbytes)
 
     def trim(self, keep: int) -> None:
@@ -189,11 +193,13 @@ class Heap:
 
         self.refresh()
         self._core.locked(start)
+        self._core.locked(self._core.flush_own_queue)
 
     def pending_would_make_room(self, nbytes: int) -> bool:
         """Needs the lock."""
-        live = (parcel for parcel, claim in self._parcels.items() if claim is not None)
-        return bool(self.pending) and self._chunks.would_fit(nbytes, live)
+        parcels = self._parcels
+        held = [parcel for parcel, claim in parcels.items() if claim and parcel.role == Role.ARRAY]
+        return len(held) < len(parcels) and self._chunks.would_fit(nbytes, held)
 
     def repair(self) -> None:
         """Rebuild all else from the chunks and parcels, after an update was cut short."""

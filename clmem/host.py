@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from .copier import bytes_of
 from .errors import OutOfMemoryError
 from .layout import Layout, Shape, as_array, layout_of
 from .parcels import Owner
@@ -69,7 +70,7 @@ class HostPool:
         """Return an array of zero bytes."""
         array = self.empty(shape, dtype)
         if array.nbytes:
-            array.reshape(-1).view(np.uint8).fill(0)
+            bytes_of(array).fill(0)
         return array
 
     @sheds_frames
@@ -77,7 +78,7 @@ class HostPool:
         """Return a pinned, C-ordered copy of `array`."""
         source = as_array(array, "host.copy()")
         result = self.empty(source.shape, source.dtype)
-        result[...] = source
+        self._core.copier.assign(result, source)
         return result
 
     def stats(self) -> Stats:
@@ -127,12 +128,16 @@ class _HostShortage(Shortage[Owner]):
     def error(self) -> OutOfMemoryError:
         heap, nbytes = self._heap, self._nbytes
         headline = f"Cannot allocate {format_size(nbytes)} of pinned host memory."
+        stats = self.stats()
+        advice = "Drop pinned arrays sooner (on a GPU, read() returns them too)"
+        advice += "" if heap.refusal else ", raise `host_limit`"
         if nbytes > heap.largest:
             headline += f" No pinned array can exceed {format_size(heap.largest)}."
         elif heap.refusal:
             headline += f" The driver said: {heap.refusal}"
-        advice = (
-            "Drop pinned arrays sooner (on a GPU, read() returns them too), raise `host_limit`, "
-            "or use ordinary NumPy arrays."
-        )
-        return out_of_memory(headline, nbytes, heap.limit, self.stats(), [], advice)
+        elif stats.live_bytes + nbytes <= heap.limit:
+            headline += (
+                " The free bytes are scattered among arrays, which keep their chunks pinned."
+            )
+        advice += ", or use ordinary NumPy arrays."
+        return out_of_memory(headline, nbytes, heap.limit, stats, [], advice)

@@ -157,6 +157,7 @@ def _visit(core: Core, is_tick: bool) -> None:
         return
     core.queues.forget_dropped()
     tracker.flush()
+    core.flush_own_queue()
     for timeline in tracker.timelines.values():
         _arm(timeline, only_running=core.traits.arm_only_running)
     core.is_watched = bool(

@@ -122,7 +122,7 @@ def _checked_format(core: Core, dimensions: int, format: Any) -> tuple[np.dtype[
     if format not in usable:
         alike = [other for other in usable if other.channel_data_type == format.channel_data_type]
         raise ArgumentError(
-            f"image(): {format!r} is not supported for {dimensions}-D images on "
+            f"image(): {format!r} is not supported by clmem for {dimensions}-D images on "
             f"{core.device_name}. These are: {', '.join(map(repr, alike or usable))}."
         )
     return _DTYPES[format.channel_data_type], usable[format]

@@ -6,6 +6,7 @@ learned where it is used: by an array, or by any of pyopencl's enqueue functions
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from typing import Any
@@ -14,7 +15,9 @@ import pyopencl as cl
 from pyopencl import _cl
 from pyopencl.array import Array
 
+from . import housekeeper, process
 from .driver import OWN
+from .errors import ClosedError
 from .pool import Pool
 
 _COPY = "_enqueue_copy_buffer"
@@ -29,11 +32,11 @@ class _Patches:
 
     def __init__(self) -> None:
         self.users = 0
-        # By the context's address. The context is held so that the address stays its own. There
-        # is no pool for a context of several devices.
-        self.pools: dict[int, tuple[cl.Context, Pool | None]] = {}
-        # Marks a queue as known to its pool. Not `self`, or each queue would hold all pools.
+        # By the address of the context, which the pool keeps from being used again.
+        self.pools: dict[int, Pool] = {}
+        # Marks a queue as known to all pools so far. Not `self`, which holds the pools.
         self._mark = object()
+        process.observers.append(self._forget_marks)
         self._undo: list[tuple[Any, str, Any, Any]] = []
         self._replace(Array, "__init__", self._array_init(Array.__init__))
         for name, function in list(vars(_cl).items()):
@@ -48,6 +51,7 @@ class _Patches:
         setattr(holder, name, patched)
 
     def undo(self) -> None:
+        process.observers.remove(self._forget_marks)
         for holder, name, original, patched in self._undo:
             # Under someone else's later patch, ours has to stay in the chain.
             if getattr(holder, name) is patched:
@@ -75,6 +79,7 @@ class _Patches:
         return init
 
     def _watched(self, original: Any) -> Any:
+        @functools.wraps(original)
         def enqueue(*args: Any, **kwargs: Any) -> Any:
             self._learn(args[0] if args else kwargs.get("queue"))
             return original(*args, **kwargs)
@@ -85,24 +90,46 @@ class _Patches:
         mark = getattr(queue, "_clmem_mark", None)
         if mark is self._mark or mark is OWN or not isinstance(queue, cl.CommandQueue):
             return
-        _, pool = self.pools.get(queue.context.int_ptr, (None, None))
-        if pool is not None and not pool._core.is_closed:
-            pool.add_queue(queue)
-            queue._clmem_mark = self._mark  # type: ignore[attr-defined]
+        mark = self._mark
+        # The program's own pools too: it may well pass one as `allocator`.
+        for core in list(housekeeper.cores):
+            if not core.is_closed and (core.context, core.device) == (queue.context, queue.device):
+                with contextlib.suppress(ClosedError):
+                    core.queues.timeline(queue)
+        queue._clmem_mark = mark  # type: ignore[attr-defined]
+
+    def _forget_marks(self, new_core: object) -> None:
+        self._mark = object()
 
     def _pool_for(self, place: Any) -> Pool | None:
         queue = place if isinstance(place, cl.CommandQueue) else None
         context = place if queue is None else queue.context
         if not isinstance(context, cl.Context):
             return None
-        key = context.int_ptr
-        if key not in self.pools:
-            with _lock:
-                if key not in self.pools:
-                    is_single = len(context.devices) == 1
-                    pool = Pool(queue or cl.CommandQueue(context)) if is_single else None
-                    self.pools[key] = context, pool
-        return self.pools[key][1]
+        pool = self.pools.get(context.int_ptr)
+        if pool is not None and not pool._core.is_closed:
+            return pool
+        if len(context.devices) > 1:  # No single pool can serve it.
+            return None
+        with _lock:
+            pool = self.pools.get(context.int_ptr)
+            if pool is None or pool._core.is_closed:
+                self._drop_abandoned_pools()
+                # A wrapper of its own, so that the driver's count shows when the user's are gone.
+                own = cl.CommandQueue.from_int_ptr(queue.int_ptr) if queue else None
+                pool = self.pools[context.int_ptr] = Pool(own or cl.CommandQueue(context))
+        return pool
+
+    def _drop_abandoned_pools(self) -> None:
+        """A program that makes a context for each job must not pile up their pools."""
+        for key, pool in list(self.pools.items()):
+            core = pool._core
+            if not core.is_closed and not pool.active_blocks:
+                pool.trim()
+                core.locked(core.queues.forget_dropped)
+                # The pool's face holds one reference to the queue, and its timeline another.
+                if len(core.tracker.timelines) == 1 and pool.queue.reference_count <= 2:
+                    del self.pools[key]
 
 
 def _exact_copy(original: Any) -> Any:
@@ -130,7 +157,7 @@ class Installation:
     @property
     def pools(self) -> list[Pool]:
         """One pool for each context in which an array has been allocated."""
-        return [pool for _, pool in list(self._patches.pools.values()) if pool is not None]
+        return list(self._patches.pools.values())
 
     def uninstall(self) -> None:
         """Give new arrays pyopencl's own allocation again. Existing ones stay valid."""

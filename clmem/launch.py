@@ -55,6 +55,7 @@ def launch(
         arguments = Arguments(core, kernel.name, kernel._parameters, values)
     except cl.Error as error:
         raise driver.translate(error) from error
+    kernel._limits.check(kernel.name, *geometry[:2], arguments.local_bytes)
     if queue is None:
         queue = _shared_queue(pool, kernel, arguments)
     timeline = core.queues.main if queue is pool.queue else core.queues.timeline(queue)
@@ -145,8 +146,13 @@ def _enqueue(
         else:
             region = _Region(parameter, array.offset, array.nbytes)
             regions.setdefault(array.base_data, []).append(region)
+    for parameter, value in arguments.objects:
+        if isinstance(value, cl.MemoryObjectHolder) and _needs_sub_buffers(regions.get(value, [])):
+            regions[value].append(_Region(parameter, 0, value.size))
     for parts in regions.values():
         _refuse_overlap(parts)
+    for block in (*reads, *writes, *(loan.lease.block for loan in arguments.loans)):
+        block.drop_unused_regions()
 
     events = []
 
@@ -232,10 +238,8 @@ def _enqueue_kernel(
     except cl.Error as error:
         if error.code not in _BAD_GEOMETRY:
             raise
-        query: Any = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        most = kernel._raw.get_work_group_info(query, kernel._core.device)
         raise ArgumentError(
             f"{kernel.name}(): the driver refused global_size {geometry[0]} with local_size "
             f"{geometry[1]} ({error}). local_size must divide global_size, which is never "
-            f"rounded, match any size that the kernel requires, and hold at most {most} items."
+            "rounded, and match any size that the kernel requires."
         ) from None

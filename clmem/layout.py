@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
@@ -23,6 +24,7 @@ SCALAR_DTYPES: dict[str, np.dtype[Any]] = {
 _ELEMENTS = {dtype: name for name, dtype in SCALAR_DTYPES.items()}
 _ELEMENTS |= {vector: _ELEMENTS[np.dtype(base)] for (base, _), vector in cltypes.vec_types.items()}
 
+_MOST_AXES = 32
 _MOST_LAYOUTS = 4096
 layouts: dict[Any, Layout] = {}
 
@@ -88,6 +90,11 @@ def _new_layout(shape: Any, dtype: DTypeLike) -> Layout:
             f"dtype {checked} holds Python objects or has no fixed size, so a device cannot "
             "hold it. Use a numeric or structured dtype."
         )
+    # A size that is merely too big is left to the allocator, which can say by how much.
+    if len(extents + checked.shape) > _MOST_AXES or (
+        0 in extents and math.prod(filter(None, extents)) * checked.itemsize > sys.maxsize
+    ):
+        raise ArgumentError(f"shape {shape!r} has more axes, or longer ones, than an array can.")
     # As in NumPy, a dtype's own shape joins the array's.
     return Layout(extents + checked.shape, checked.base)
 
@@ -111,7 +118,7 @@ def as_array(value: Any, caller: str) -> NDArray[Any]:
     if isinstance(value, cl.MemoryObjectHolder) or hasattr(value, "queue"):
         raise ArgumentError(
             f"{caller} needs an array on the host, not a {type(value).__name__}. "
-            "Use copy_from() to copy between buffers."
+            "Pass device memory to run() as it is, and copy it with copy_from()."
         )
     try:
         return np.asarray(value)

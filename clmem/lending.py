@@ -60,9 +60,7 @@ class LentBuffer(cl.Buffer):
             )
         with loan.pool._core.enter():
             block = loan.lease.block
-            # Those that only the block still holds go first: NVIDIA crashes if overlapping
-            # sub-buffers are held together.
-            block.regions = tuple(part for part in block.regions if part.reference_count > 1)
+            block.drop_unused_regions()
             region = super().get_sub_region(origin, size, flags)
             if block is not NO_BLOCK:
                 block.regions += (region,)
@@ -101,6 +99,8 @@ def lend(pool: MemoryPoolStandIn, nbytes: SupportsIndex | str) -> cl.Buffer:
     if type(nbytes) is not int or nbytes < 0:
         nbytes = parse_size(nbytes, "nbytes")
     core = pool._core
+    if core.checker is not None:
+        core.checker.review()
     loan = Loan()
     loan.pool = pool
     loan.lease = lease = core.allocator.lease(loan, nbytes, core.queues.main, True)
@@ -121,13 +121,22 @@ def borrow(buffer: Buffer, queue: cl.CommandQueue | None) -> Iterator[pyopencl.a
     loan = Loan()
     loan.pool = pool
     loan.lease = lease = core.perform(layout.nbytes, _begin_borrow, buffer, loan, timeline)
+    events: list[cl.Event] = []
     try:
         data = _as_lent(lease.block.memory, loan, lease.block.nbytes)
         yield pyopencl.array.Array(
-            queue, layout.shape, layout.dtype, allocator=pool, data=data, offset=buffer._position()
+            queue,
+            layout.shape,
+            layout.dtype,
+            allocator=pool,
+            data=data,
+            offset=buffer._position(),
+            events=events,
         )
     finally:
-        core.perform(0, _end_borrow, pool, lease, timeline)
+        # They may be on other queues. A failed one makes `gates` raise, as it should.
+        gates = [] if core.is_closed else core.queues.gates(events, "borrow()")
+        core.perform(0, _end_borrow, pool, lease, timeline, gates)
 
 
 def _begin_borrow(buffer: Buffer, loan: Loan, timeline: Timeline) -> Lease:
@@ -143,10 +152,12 @@ def _begin_borrow(buffer: Buffer, loan: Loan, timeline: Timeline) -> Lease:
     return lease
 
 
-def _end_borrow(pool: Pool, lease: Lease, timeline: Timeline) -> bool:
+def _end_borrow(pool: Pool, lease: Lease, timeline: Timeline, gates: list[cl.Event]) -> bool:
     block, tracker = lease.block, pool._core.tracker
     if block is not NO_BLOCK and not block.failure:
         # The first marker covers the borrower's commands, and the second makes them a write.
         tracker.fence(timeline, (block,))
-        tracker.enqueue(timeline, (), (block,), driver.marker)
+        tracker.enqueue(timeline, (), (block,), driver.marker, (), gates)
+        if checker := pool._core.checker:
+            checker.inspect_lent(block, timeline, "A borrowed buffer")
     return True

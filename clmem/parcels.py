@@ -15,10 +15,16 @@ from .timeline import Command, Timeline
 _LOOKAHEAD = 8
 
 
+class Role:
+    """What a parcel is for. Only an array is the user's to hold; the others end with a call."""
+
+    ARRAY, UPLOAD, DOWNLOAD = range(3)
+
+
 class Parcel:
     """A range of a pinned chunk. It is free once its owner is gone and its transfers have ended."""
 
-    __slots__ = ("address", "interface", "memory", "nbytes", "size", "stages", "transfers")
+    __slots__ = ("address", "interface", "memory", "nbytes", "role", "size", "transfers")
 
     def __init__(self, address: int, size: int, memory: NDArray[np.uint8]) -> None:
         self.address = address
@@ -26,7 +32,7 @@ class Parcel:
         # The bytes asked for. Unlike the user's array, this view does not keep the owner alive.
         self.memory = memory
         self.nbytes = len(memory)
-        self.stages = False
+        self.role = Role.ARRAY
         self.interface = memory.__array_interface__
         # Commands of any pool. Appended to only while the owner lives, so no lock guards this.
         self.transfers: list[Command] = []

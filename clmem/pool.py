@@ -16,7 +16,6 @@ from . import (
     closing,
     completion,
     driver,
-    housekeeper,
     image,
     process,
     recording,
@@ -92,9 +91,7 @@ class Pool(MemoryPoolStandIn):
         self._lease = core.allocator.lease
         self._builder = Builder(core)
         self._host = HostPool(core, self._hooks)
-        housekeeper.adopt(core, self._hooks)
-        for observer in process.observers:
-            observer(core)
+        process.welcome(core, self._hooks)
 
     @property
     def queue(self) -> cl.CommandQueue:

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 # While waiting for other threads, collect garbage and call the hooks again this often.
 _RETRY_SECONDS = 0.25
+# And this often while waiting for the device, which may be stuck.
+_STALL_SECONDS = 1.0
 # Other threads may take what a hook frees. This many such rounds in a row end the calls.
 _FRUITLESS_ROUNDS = 100
 
@@ -104,10 +106,13 @@ def climb(shortage: Shortage[T], hooks: Hooks | None, timeout: float) -> T:
         gc.collect()
         if succeeds() or succeeds_soon() or _call_hooks(shortage, hooks, succeeds_soon):
             break
-        while result is None and (shortage.is_worth_waiting() or shortage.last_resort()):
-            poll(lambda: succeeds() or not shortage.is_worth_waiting())
+        if _wait_for_device(shortage, succeeds):
+            break
+        # After a stall, the earlier steps get another turn.
+        if shortage.is_worth_waiting() or shortage.last_resort():
+            continue
         # What was worth waiting for may have ended just after the last attempt.
-        if result is not None or succeeds():
+        if succeeds():
             break
         deadline = min(deadline, time.monotonic() + timeout)
         remaining = deadline - time.monotonic()
@@ -117,6 +122,20 @@ def climb(shortage: Shortage[T], hooks: Hooks | None, timeout: float) -> T:
             break
     assert result is not None
     return result
+
+
+def _wait_for_device(shortage: Shortage[T], succeeds: Callable[[], bool]) -> bool:
+    """Wait while commands in flight would make room, for a while, and return whether they did."""
+    has_succeeded = False
+
+    def is_over() -> bool:
+        nonlocal has_succeeded
+        is_worth_waiting = shortage.is_worth_waiting()
+        has_succeeded = succeeds()
+        return has_succeeded or not is_worth_waiting
+
+    poll(is_over, _STALL_SECONDS)
+    return has_succeeded
 
 
 def _call_hooks(shortage: Shortage[T], hooks: Hooks | None, succeeds: Callable[[], bool]) -> bool:
@@ -141,6 +160,9 @@ def _call_hooks(shortage: Shortage[T], hooks: Hooks | None, succeeds: Callable[[
                     return True
             after = shortage.stats()
             if after.live_bytes < before.live_bytes:
+                # If what it freed is only still busy, more calls would just empty the cache.
+                if _wait_for_device(shortage, succeeds):
+                    return True
                 fruitless = 0
             elif after.allocations == before.allocations:
                 break

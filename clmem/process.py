@@ -70,6 +70,15 @@ def slow_driver_call() -> Iterator[None]:
         _slow_calls.pop()
 
 
+def welcome(core: Core, face: object) -> None:
+    """Take note of a new pool."""
+    housekeeper.adopt(core, face)
+    if _is_exiting:  # It was made by an exit handler that runs after clmem's.
+        _abandon([core])
+    for observer in observers:
+        observer(core)
+
+
 def _abandon(cores: list[Core]) -> None:
     """Leave everything to the operating system: a destructor could block, or call the driver."""
     for core in cores:
@@ -97,10 +106,12 @@ def _after_fork() -> None:
 
 def _at_exit() -> None:
     global _is_exiting
-    if _is_forked or not _has_used_opencl:
+    if _is_forked:
         return
     housekeeper.stop(_RUNNING_SECONDS)
     _is_exiting = True
+    if not _has_used_opencl:
+        return
     cores = list(housekeeper.cores)
     _abandon(cores)
     # The namespace of `sys` is always cleared, unlike this module's, which the cores now hold.
@@ -132,6 +143,7 @@ def _quiesce(cores: list[Core]) -> None:
             finally:
                 core.lock.release()
     events = [command.event for command in reversed(commands) if command.event is not None]
+    held_status = max((core.traits.held_status for core in cores), default=QUEUED)
     moved_at = time.monotonic()
 
     def is_quiet() -> bool:
@@ -139,7 +151,7 @@ def _quiesce(cores: list[Core]) -> None:
         while events and status_of(events[-1]) <= 0:
             events.pop()
             moved_at = time.monotonic()
-        if _slow_calls or any(0 < status_of(event) < QUEUED for event in events):
+        if _slow_calls or any(0 < status_of(event) < held_status for event in events):
             moved_at = time.monotonic()
         elif not events and not _callbacks_outstanding():
             return True

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import threading
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pyopencl as cl
 
 from . import driver, process
 from .errors import ArgumentError, BuildError
+from .geometry import GroupLimits
 from .launcher import Launcher, make_launcher
 from .signature import read_parameters
-from .source import compiler_options, load_source, locate_messages
+from .source import compiler_options, load_source, locate_messages, own_folder
 
 if TYPE_CHECKING:
     from .core import Core
@@ -49,12 +49,16 @@ class Kernel:
         if self._parameters and self._parameters[0].label.endswith(repr(_PLACEHOLDER)):
             self._raw._set_arg_buf(0, bytes(4))
             self._parameters = ()
+        self._limits = GroupLimits(core.device, raw, program)
         self._held: list[object] = [None] * len(self._parameters)
         self._launch: Launcher = make_launcher(core, self._raw, self._parameters, self._held)
 
     @property
     def name(self) -> str:
         return self._name
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ArgumentError(f"Launch it with pool.run({self._name}, global_size, *arguments).")
 
     def __repr__(self) -> str:
         declarations = ", ".join(parameter.declaration or "?" for parameter in self._parameters)
@@ -65,7 +69,13 @@ class Program:
     """Built OpenCL C. ``program.name`` and ``program["name"]`` give a `Kernel`."""
 
     def __init__(self, core: Core, program: cl.Program) -> None:
-        names = [name for name in program.kernel_names.split(";") if name]
+        try:
+            names = [name for name in program.kernel_names.split(";") if name]
+        except cl.Error as error:
+            # This is how Intel says that there are none.
+            if error.code != cl.status_code.INVALID_PROGRAM_EXECUTABLE:
+                raise
+            names = []
         # As attributes, the kernels are found with no Python code on the way.
         self.__dict__.update(
             {name: Kernel(core, cl.Kernel(program, name), program) for name in names}
@@ -78,6 +88,9 @@ class Program:
                 f"The program has no kernel {name!r}. It has: {', '.join(kernels) or 'none'}."
             )
         return kernels[name]
+
+    # Or Python would try program[0], program[1] and so on.
+    __iter__ = None
 
     def __getattr__(self, name: str) -> Kernel:
         return self[name]
@@ -96,7 +109,8 @@ class Builder:
     def build(self, source: str | os.PathLike[str], options: str | Sequence[str]) -> Program:
         self._core.check_open()
         words = _checked_options(options)
-        key = (load_source(source, words), *compiler_options(words))
+        text = load_source(source, words)
+        key = (text, *compiler_options(words + own_folder(source, text)))
         if key not in self._programs:
             with _build_lock, process.slow_driver_call():
                 if key not in self._programs:
@@ -144,9 +158,9 @@ class Builder:
 
 def _checked_options(options: Any) -> list[str]:
     try:
-        words = shlex.split(options) if isinstance(options, str) else list(options or ())
+        words = [options] if isinstance(options, str) else list(options or ())
         if all(isinstance(word, str | os.PathLike) for word in words):
-            return [os.fspath(word) for word in words]
+            return [os.fspath(word).encode().decode() for word in words]
     except (TypeError, ValueError):
         pass
     raise ArgumentError(

@@ -26,7 +26,7 @@ def resize(buffer: Buffer, layout: Layout, preserve: bool) -> None:
     try:
         spare._lease = core.allocator.serve(request)
         if core.checker:
-            core.checker.prepare(spare)
+            core.checker.prepare(spare, buffer._lease.block)
         core.perform(layout.nbytes, _move, buffer, spare, preserve)
     finally:
         spare.release()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .core import Core
 
 _MAP_COUNT: Any = cl.mem_info.MAP_COUNT
-# One drain looks again at no more than this many blocks that were still mapped.
+# An allocation's drain looks again at no more than this many blocks that were still mapped.
 _MAPPED_PER_DRAIN = 16
 
 
@@ -40,17 +40,17 @@ class Returns:
 
     def is_mapped(self, block: Block) -> bool:
         if self._core.traits.is_simulator:
-            block.regions = tuple(part for part in block.regions if part.reference_count > 1)
+            block.drop_unused_regions()
             return bool(block.regions or block.memory.reference_count > 1)
         if block.regions and any(part.get_info(_MAP_COUNT) for part in block.regions):
             return True
         return bool(block.memory.get_info(_MAP_COUNT))
 
-    def drain(self) -> None:
+    def drain(self, *, thorough: bool = False) -> None:
         """End the leases that were released or dropped since the last call."""
         inbox = self._core.inbox
         if self.mapped:
-            for _ in range(min(len(self.mapped), _MAPPED_PER_DRAIN)):
+            for _ in range(len(self.mapped))[: None if thorough else _MAPPED_PER_DRAIN]:
                 inbox.append(self.mapped.popleft())
         # Others append meanwhile, but only the lock's holder removes.
         leases = inbox[:]

@@ -65,9 +65,15 @@ class _DeviceShortage(Shortage[T]):
         return self._cache.live + self._cache.pending + self._nbytes - self._cache.limit
 
     def is_worth_waiting(self) -> bool:
-        stats = self.stats()
-        self._core.locked(self._core.tracker.flush)
-        return stats.pending_bytes > 0 and stats.live_bytes + self._nbytes <= self._cache.limit
+        core, stats = self._core, self.stats()
+        core.locked(core.tracker.flush)
+        if not stats.pending_bytes:
+            return False
+        if self._refusal:
+            # The driver does not say how much is missing. A little may do, but is not worth a
+            # wait behind a gate.
+            return stats.pending_bytes >= self._nbytes or not core.locked(core.tracker.held_back)
+        return stats.live_bytes + self._nbytes <= self._cache.limit
 
     def _try_with_empty_cache(self, action: Callable[[], T | None]) -> T | None:
         try:
@@ -96,13 +102,10 @@ class LateShortage(_DeviceShortage[T]):
     def __init__(self, core: Core, enqueue: Callable[[], T], nbytes: int) -> None:
         super().__init__(core, nbytes)
         self._enqueue = enqueue
+        self._refusal = "out of memory"
 
     def attempt(self) -> T | None:
         return self._try_with_empty_cache(self._enqueue)
-
-    def is_worth_waiting(self) -> bool:
-        self._core.locked(self._core.tracker.flush)
-        return self.stats().pending_bytes > 0
 
     def last_resort(self) -> bool:
         return self._refit(self._core.locked(never_used, self._core))

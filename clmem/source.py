@@ -57,6 +57,13 @@ def compiler_options(options: Sequence[str]) -> list[str]:
     return [kept] if kept else []
 
 
+def own_folder(source: object, text: str) -> list[str]:
+    """An option that lets the compiler find a header beside the file that a macro names."""
+    if isinstance(source, os.PathLike) and re.search(r"#\s*include\s+\w", text):
+        return ["-I", str(Path(os.fsdecode(source)).absolute().parent)]
+    return []
+
+
 def locate_messages(log: str, text: str) -> str:
     """A build log with real files and lines, also from compilers that ignore ``#line``.
 
@@ -76,7 +83,13 @@ def locate_messages(log: str, text: str) -> str:
 
 
 def _joined(options: Sequence[str]) -> str:
-    return options if isinstance(options, str) else " ".join(options)
+    if isinstance(options, str):
+        return options
+    # An item of its own after -I is one folder, whatever it looks like.
+    return " ".join(
+        f'"{word}"' if before == "-I" and " " in word and word[0] not in "\"'" else word
+        for before, word in zip(["", *options], options, strict=False)
+    )
 
 
 def _folder(option: re.Match[str]) -> str:

@@ -10,10 +10,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from .completion import flush, wait
-from .copier import PARALLEL_FROM
+from .copier import PARALLEL_FROM, bytes_of
 from .copies import copy, copy_array
 from .layout import Layout
-from .parcels import Owner
+from .parcels import Owner, Role
 from .timeline import Timeline
 
 if TYPE_CHECKING:
@@ -35,14 +35,14 @@ def send_staged(
 ) -> None:
     core = handle._core
     if layout.nbytes >= PARALLEL_FROM:
-        source = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        source = bytes_of(np.ascontiguousarray(array))
         window = _WINDOW if handle._is_linear else layout.nbytes
         for start in range(0, layout.nbytes, window):
             _send_window(handle, layout, timeline, source[start : start + window], gates, start)
     elif owner := _staging_memory(core, layout.nbytes):
         # With no flush: the launch that follows would only have to pay for a second one.
         memory = np.ndarray(layout.shape, layout.dtype, owner.parcel.memory)
-        memory[...] = array
+        core.copier.assign(memory, array)
         command = copy(handle, layout, timeline, True, memory, owner.parcel, gates)
         if core.heap.pending > MOST_IN_FLIGHT:
             wait(core, command)
@@ -54,7 +54,7 @@ def _staging_memory(core: Core, nbytes: int) -> Owner | None:
     # With room to spare, sizes that drift share one parcel, which stays in the processor's cache.
     if 16 * nbytes <= core.heap.largest:
         nbytes = 1 << (nbytes - 1).bit_length()
-    return core.heap.allocate(nbytes, stages=True)
+    return core.heap.allocate(nbytes, role=Role.UPLOAD)
 
 
 def _send_window(

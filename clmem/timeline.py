@@ -51,6 +51,8 @@ class Timeline:
         self.queue = own(cl.CommandQueue.from_int_ptr(queue.int_ptr))
         out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.in_order = not self.queue.properties & out_of_order
+        # Where `driver.caught` leaves an event until it is on record.
+        self.caught: list[cl.Event] = vars(self.queue)["_clmem_caught"]
         # Has the pool retire what has ended. Call it with no lock held.
         self.refresh = refresh
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -80,8 +81,10 @@ class Tracker:
             raise
         except BaseException:
             # Ctrl-C: the command may be on the queue without being on record.
-            self.fence(timeline, (*reads, *writes)).keep = keep
+            self.fence(timeline, (*reads, *writes)).keep = (keep, *timeline.caught)
             raise
+        finally:
+            timeline.caught.clear()
         self._watch()
         if len(timeline.commands) > timeline.retire_above:
             self.retire(timeline)
@@ -110,6 +113,9 @@ class Tracker:
     ) -> list[Command]:
         after = self._unfinished(timeline, ordering.dependencies(timeline, reads, writes))
         for block in (*reads, *writes):
+            is_inherited = block.writer is block.inherited and block.memory is not None
+            if block.failure and is_inherited and not ordering.is_in_use(block):
+                block.failure = None
             if block.failure:
                 raise failure_error(block.failure)
         return after
@@ -139,6 +145,12 @@ class Tracker:
             for command in self.gated
             if any(status_of(gate) > 0 for gate in command.gates)
         }
+
+    def is_running(self, held_status: int) -> bool:
+        """Return whether any queue's next command has got past the status of one held back."""
+        lines = self.timelines.values()
+        commands = [c for line in lines for c in itertools.islice(line.commands, _LOOKAHEAD)]
+        return any(c.event is not None and 0 < status_of(c.event) < held_status for c in commands)
 
     def flush(self) -> None:
         for timeline in self.timelines.values():

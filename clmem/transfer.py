@@ -15,7 +15,7 @@ from .driver import marker, sharing
 from .errors import ArgumentError
 from .host import array_of
 from .layout import Layout, as_array, dtype_name
-from .parcels import parcel_of
+from .parcels import Role, parcel_of
 from .staging import MOST_IN_FLIGHT, send_staged
 from .timeline import Timeline
 
@@ -72,8 +72,9 @@ def read(
     block = handle._block()
     gates = () if wait_for is None else core.queues.gates(wait_for, "read()")
     timeline = handle._timeline if queue is None else core.queues.timeline(queue)
-    nbytes, pins = layout.nbytes, core.traits.has_own_memory
+    nbytes, pins, role = layout.nbytes, core.traits.has_own_memory, Role.ARRAY
     if out is not None:
+        role = Role.DOWNLOAD
         _check_target(layout, out, "read()")
         is_direct = out.flags.c_contiguous and (nbytes <= _SMALL_READ or parcel_of(out) is not None)
         pins = pins and not is_direct and nbytes <= _LARGEST_STAGED_READ
@@ -82,7 +83,7 @@ def read(
     if core.checker is not None:
         core.checker.require_written(block, "read(): the buffer")
     try:
-        if pins and (owner := core.heap.allocate(nbytes)):
+        if pins and (owner := core.heap.allocate(nbytes, role=role)):
             parcel = owner.parcel
             command = copy(handle, layout, timeline, False, parcel.memory, parcel, gates)
             result = array_of(owner, layout)
@@ -145,12 +146,14 @@ def _check_target(layout: Layout, out: object, caller: str) -> None:
 
 def _check_match(layout: Layout, array: NDArray[Any], caller: str) -> None:
     if array.dtype != layout.dtype:
+        is_source = caller.startswith("write")
+        fix = "Convert it with array.astype(buffer.dtype)" if is_source else "Give out that dtype"
         raise ArgumentError(
             f"{caller}: the array holds {dtype_name(array.dtype)}, but the buffer holds "
-            f"{dtype_name(layout.dtype)}. Convert it with array.astype(buffer.dtype)."
+            f"{dtype_name(layout.dtype)}. {fix}."
         )
     if array.shape != layout.shape:
         raise ArgumentError(
             f"{caller}: the array's shape is {array.shape}, but the buffer needs {layout.shape}. "
-            "Reshape the array, or slice the buffer for a part."
+            "Reshape the array. For a part of a plain buffer, slice it."
         )

@@ -93,7 +93,7 @@ def test_offsets_count_elements_from_the_arguments_start(pool, bugs):
     with pytest.raises(clmem.OutOfBoundsError, match="offset 5,.* 5 elements of float4"):
         pool.run(bugs.poke_vector, 1, pool.zeros(5, cltypes.float4), 5)
     view = pool.zeros(pool.alignment + 10, np.uint8)[pool.alignment :]
-    with pytest.raises(clmem.OutOfBoundsError, match="offset 10,"):
+    with pytest.raises(clmem.OutOfBoundsError, match="offset 10 of a view that starts at"):
         pool.run(bugs.poke_byte, 1, view, 10)
 
 

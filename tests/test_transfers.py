@@ -127,7 +127,9 @@ def test_transfers_fall_back_to_pageable_memory(make_pool, monkeypatch, cause):
     hog = pool.host.empty(2 * MiB if cause == "no limit left" else 0, np.uint8)
     if cause == "driver refuses":
         monkeypatch.setattr(
-            cl, "enqueue_map_buffer", lambda *_: cl.Buffer(pool.context, cl.mem_flags.READ_WRITE, 0)
+            cl,
+            "enqueue_map_buffer",
+            lambda *_, **__: cl.Buffer(pool.context, cl.mem_flags.READ_WRITE, 0),
         )
     array = numbers(MiB)
     for send in SENDS.values():

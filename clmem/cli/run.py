@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import builtins
 import contextlib
-import gc
 import os
 import sys
 import threading
@@ -77,12 +77,17 @@ def main(args: argparse.Namespace) -> int:
         process.observers.append(observe)
         cleanup.callback(process.observers.remove, observe)
         cleanup.enter_context(install())
+        # The script may replace or close sys.stderr.
+        stream = sys.stderr
         status = _run_script(command)
         if process.is_forked():
             return status
-        is_clean = all([_last_check(core) for core in cores if core.checker])  # noqa: C419
-        _print_summary(cores)
-    return status or int(not is_clean)
+        problems = [problem for core in cores if (problem := _last_check(core))]
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        with contextlib.suppress(OSError, ValueError):
+            print(*problems, *_summary(cores), sep="\n", file=stream)
+    return status or int(bool(problems))
 
 
 def _run_script(command: list[str]) -> int:
@@ -92,7 +97,7 @@ def _run_script(command: list[str]) -> int:
     sys.path[0] = os.path.dirname(os.path.realpath(path))
     # Not runpy, which takes the module away again: exit handlers and threads may still need it.
     module = sys.modules["__main__"] = types.ModuleType("__main__")
-    module.__file__ = path
+    vars(module).update(__file__=path, __builtins__=builtins, __cached__=None, __annotations__={})
     try:
         code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
         exec(code, vars(module))
@@ -111,23 +116,20 @@ def _run_script(command: list[str]) -> int:
     return 0
 
 
-def _last_check(core: Core) -> bool:
+def _last_check(core: Core) -> str | None:
     """Look at the guards of the buffers that the script held to its end."""
-    gc.collect()
-    assert core.checker is not None
     try:
-        core.checker.inspect_remaining()
+        if core.checker:
+            core.checker.last_review()
     except Error as error:
-        print(f"clmem: {type(error).__name__}: {error}", file=sys.stderr)
-        return False
-    return True
+        return f"clmem: {type(error).__name__}: {error}"
+    return None
 
 
-def _print_summary(cores: list[Core]) -> None:
-    with contextlib.suppress(OSError, ValueError):  # The script may have closed it.
-        sys.stdout.flush()
-    for core in cores:
-        lines = summary(f"clmem: {core.device_name}", core.stats(), core.cache.limit)
-        print(*lines, sep="\n", file=sys.stderr)
-    if not cores:
-        print("clmem: the script made no pyopencl arrays and no pools.", file=sys.stderr)
+def _summary(cores: list[Core]) -> list[str]:
+    lines = [
+        line
+        for core in cores
+        for line in summary(f"clmem: {core.device_name}", core.stats(), core.cache.limit)
+    ]
+    return lines or ["clmem: the script made no pyopencl arrays and no pools."]

@@ -35,6 +35,8 @@ class ClmemModel:
     def __init__(self, limit: int = UNLIMITED) -> None:
         self.cache = Cache(limit, limit)
         self._blocks: dict[int, Block] = {}
+        # Live blocks with spare capacity, most wasteful last, as they were when last sorted.
+        self._wasteful: list[tuple[int, Block]] = []
 
     @property
     def reserved(self) -> int:
@@ -63,10 +65,17 @@ class ClmemModel:
         """Make room as the pool does, by moving live buffers into blocks that fit exactly."""
         cache = self.cache
         cache.evict(0)
-        for block in sorted(self._blocks.values(), key=lambda b: b.nbytes - b.capacity):
-            if cache.live + nbytes <= cache.limit:
-                break
-            cache.shrink(block)
+        while cache.live + nbytes > cache.limit:
+            if not self._wasteful:
+                wasteful = [item for item in self._blocks.items() if _waste(item) > 0]
+                self._wasteful = sorted(wasteful, key=_waste)
+            number, block = self._wasteful.pop()
+            if self._blocks.get(number) is block and block.capacity > block.nbytes:
+                cache.shrink(block)
+
+
+def _waste(item: tuple[int, Block]) -> int:
+    return item[1].capacity - item[1].nbytes
 
 
 class PyopenclModel:

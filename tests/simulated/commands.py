@@ -98,9 +98,10 @@ class _Mapping:
 
 
 @driver_call
-def enqueue_map_buffer(queue, memory, flags, offset, shape, dtype):
+def enqueue_map_buffer(queue, memory, flags, offset, shape, dtype, is_blocking=True):
     event = _enqueue("map", queue, None, [Access(memory._object, 0, memory.size, writes=True)])
-    event.wait()
+    if is_blocking:
+        event.wait()
     return np.asarray(_Mapping(memory)), event
 
 
@@ -141,6 +142,10 @@ class Kernel:
             info.TYPE_QUALIFIER: real.kernel_arg_type_qualifier.CONST * ("const" in text),
             info.ACCESS_QUALIFIER: real.kernel_arg_access_qualifier.NONE,
         }[name]
+
+    def get_work_group_info(self, name, device):
+        info = real.kernel_work_group_info
+        return {info.WORK_GROUP_SIZE: 256, info.COMPILE_WORK_GROUP_SIZE: [0, 0, 0]}.get(name, 0)
 
     @driver_call
     def set_arg(self, index, memory):

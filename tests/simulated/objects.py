@@ -55,6 +55,7 @@ class Context:
                 mem_base_addr_align=8 * device.kind.alignment,
                 global_mem_size=1 << 30,
                 max_mem_alloc_size=1 << 28,
+                local_mem_size=1 << 15,
                 image_support=True,
                 image2d_max_height=4096,
                 image2d_max_width=4096,
@@ -232,5 +233,5 @@ def get_supported_image_formats(context, flags, kind):
 class Array:
     """Only what `borrow` hands out."""
 
-    def __init__(self, queue, shape, dtype, allocator=None, data=None, offset=0):
+    def __init__(self, queue, shape, dtype, allocator=None, data=None, offset=0, events=None):
         self.queue, self.base_data, self.offset = queue, data, offset
