@@ -156,7 +156,10 @@ class Device:
         self.memories = [other for other in self.memories if other is not memory]
         if not (memory.parent and self.kind.has_own_memory):
             for command in self.commands:
-                if any(memory in (use.memory, use.whole) for use in command.accesses):
+                # A chunk whose pinning was cut short has never had an owner, and the driver
+                # defers its release.
+                is_used = any(memory in (use.memory, use.whole) for use in command.accesses)
+                if is_used and command.name != "map":
                     self.violations.append(f"Memory was released under a {command.name}.")
         if memory.parent:
             self.release(memory.parent)
