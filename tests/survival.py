@@ -9,6 +9,8 @@ from concurrent.futures import Future
 
 import clmem
 
+from .support import has_ended, open_gate
+
 _PACKAGE = os.path.dirname(clmem.__file__) + os.sep
 
 
@@ -95,3 +97,16 @@ def assert_all_returns(pool):
         stats = memory.stats()
         assert (stats.reserved_bytes, stats.pending_bytes, stats.idle_bytes) == (0, 0, 0), stats
         assert stats.driver_allocations == stats.driver_releases, stats
+
+
+@contextlib.contextmanager
+def must_not_wait_for(gate, seconds=10):
+    """Fail if the block waits for `gate`. A timer opens it then, so that nothing hangs."""
+    rescue = threading.Timer(seconds, open_gate, [gate])
+    rescue.start()
+    try:
+        yield
+    finally:
+        rescue.cancel()
+        rescue.join()
+    assert not has_ended(gate), "The call waited for the gate."

@@ -18,6 +18,9 @@ pytestmark = pytest.mark.oclgrind
 SPECIAL = """
 typedef struct { int count; } item;
 kernel void special(global int *y, float2 pair, item thing, local int *spare) { *y = -1; }
+kernel void two_locals(global int *y, local int *a, local int *b) { *y = -1; }
+kernel void two_outputs(global int *y, global int *z) { *y = 1; *z = 2; }
+kernel void idle(global int *y) {}
 """
 FLOATS = VALUES.astype(np.float32)
 READ_ONLY = np.frombuffer(VALUES.tobytes(), np.int32)
@@ -26,6 +29,20 @@ GOOD = {"pair": (1, 2), "thing": np.int32(1), "spare": cl.LocalMemory(4)}
 
 def special(s, **changes):
     s.run(built(s.pool.context, SPECIAL).special, 1, s.y, *{**GOOD, **changes}.values())
+
+
+def special_kernel(s, name):
+    return built(s.pool.context, SPECIAL)[name]
+
+
+def too_much_local_memory(s):
+    most = cl.LocalMemory(s.pool.queue.device.local_mem_size * 3 // 4)
+    s.run(special_kernel(s, "two_locals"), 1, s.y, most, most)
+
+
+def overlapping_outputs(s, first, second):
+    array = VALUES.copy()
+    s.run(special_kernel(s, "two_outputs"), 1, first(array[:10]), second(array[9:]))
 
 
 # The call, given the fixture `s`, and what its message must say.
@@ -66,6 +83,23 @@ LAUNCHES = {
     "number for struct": (lambda s: special(s, thing=1), "special.*'thing'.*NumPy scalar"),
     "number for local": (lambda s: special(s, spare=4), "special.*'spare'.*LocalMemory"),
     "huge local": (lambda s: special(s, spare=cl.LocalMemory(2**40)), "special.*'spare'.*Ask for"),
+    "local in all": (too_much_local_memory, "two_locals.*local memory in all.*Ask for less"),
+    "Out on Out": (lambda s: overlapping_outputs(s, Out, Out), "'z' and argument 1 .*overlap"),
+    "Out on InOut": (lambda s: overlapping_outputs(s, InOut, Out), "'z' and argument 1 .*overlap"),
+    "too many items": (lambda s: s.run(special_kernel(s, "idle"), 2**44, s.y), r"below 2\*\*44"),
+    "too many in all": (
+        lambda s: s.run(special_kernel(s, "idle"), (2**22, 2**22), s.y),
+        "idle.*too many items",
+    ),
+    "local remainder, InOut": (
+        lambda s: s.run(s.add, 10, InOut(VALUES.copy()), 1, local_size=4),
+        "add.*must divide",
+    ),
+    "local huge, InOut": (
+        lambda s: s.run(s.add, 2**20, InOut(VALUES.copy()), 1, local_size=2**20),
+        "add.*at most",
+    ),
+    "kernel called": (lambda s: s.add(s.pool.queue, (N,), None, s.y, 1), r"pool.run\(add, "),
     "negative size": (lambda s: s.run(s.add, -1, s.y, 1), "add.*global_size.*non-negative"),
     "fractional size": (lambda s: s.run(s.add, N / 2, s.y, 1), "add.*global_size.*integers"),
     "impossible size": (lambda s: s.run(s.add, 2**64, s.y, 1), "add.*global_size"),
@@ -86,6 +120,10 @@ OTHERS = {
     "two negatives": (lambda s: s.pool.zeros((-2, -2), "i4"), "non-negative"),
     "float shape": (lambda s: s.pool.empty(float(N), np.int32), "integer"),
     "bool in shape": (lambda s: [s.pool.host.empty((n, 0), "i4") for n in (1, True)], "integer"),
+    "empty but too long": (lambda s: s.pool.empty((0, 2**70), "i4"), "longer ones"),
+    "too many axes": (lambda s: s.pool.empty((1,) * 70, "i4"), "more axes"),
+    "host, too long": (lambda s: s.pool.host.empty((0, 2**70), "i4"), "longer ones"),
+    "host, too many axes": (lambda s: s.pool.host.empty((1,) * 70, "i4"), "more axes"),
     "no dtype": (lambda s: s.pool.empty(1, None), "not a dtype"),
     "unknown dtype": (lambda s: s.pool.empty(1, "float33"), "not a dtype"),
     "objects": (lambda s: s.pool.upload(np.array([None])), "Python objects"),
@@ -198,3 +236,23 @@ def test_objects_of_another_context_are_refused(s, make_pool):
     ):
         other.run(s.add, 1, None, 1)
     assert np.array_equal(s.y.read(), VALUES)
+
+
+def test_outputs_that_interleave_do_not_overlap(s):
+    array = np.zeros(2, np.int32)
+    s.run(special_kernel(s, "two_outputs"), 1, Out(array[::2]), Out(array[1::2]))
+    assert array.tolist() == [1, 2]
+
+
+def test_a_program_is_not_iterable(context):
+    with pytest.raises(TypeError, match="not iterable"):
+        list(built(context))
+
+
+def test_a_closed_pools_handle_cannot_be_entered(pool):
+    buffer = pool.empty(N, np.int32)
+    view = buffer[1:]
+    pool.close()
+    for handle in (buffer, view):
+        with pytest.raises(clmem.ClosedError), handle:
+            pass

@@ -133,3 +133,19 @@ def test_a_released_buffer_cannot_be_borrowed(pool):
     buffer.release()
     with pytest.raises(clmem.ReleasedError), buffer.borrow():
         pass
+
+
+def test_the_end_of_a_borrow_follows_the_arrays_events_on_another_queue(
+    pool, make_queue, make_gate
+):
+    buffer, target = pool.upload(DATA), pool.empty(COUNT, np.int32)
+    second, gate, result = make_queue(), make_gate(), np.empty_like(DATA)
+    pool.finish()
+    with buffer.borrow() as array:
+        array.add_event(fill(second, array.data, 9, [gate]))
+    target.copy_from(buffer)
+    give_time(target.read_async(result))
+    open_gate(gate)
+    pool.finish()
+    second.finish()
+    assert (result == 9).all()

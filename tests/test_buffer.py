@@ -1,6 +1,7 @@
 """A buffer holds any plain dtype, from and to any strides, and can be filled and resized."""
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from pyopencl import cltypes
 
@@ -12,6 +13,8 @@ pytestmark = pytest.mark.oclgrind
 
 RECORD = np.dtype([("id", "u1"), ("weight", "f4"), ("place", "i2", 3)])
 PADDED = np.dtype([("id", "u1"), ("weight", "f8")], align=True)
+NESTED = np.dtype([("inner", RECORD), ("flag", "?")])
+PAIR = np.dtype([("a", "i4"), ("b", "i4")])
 DTYPES = [
     *"? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8 c8 c16 >i4 >f8 S5 U3 V7 M8[s] m8[ms]".split(),  # noqa: SIM905
     cltypes.float3,
@@ -136,6 +139,25 @@ def test_a_bigger_block_does_not_change_the_results(pool):
         (cltypes.int4, (1, 2, 3, 4)),
         (cltypes.float3, cltypes.make_float3(1, 2, 3)),
         (RECORD, (1, 2.5, (3, 4, 5))),
+        (RECORD, (1, 0.1, 7)),
+        (RECORD, np.array((1, 2.5, (3, 4, 5)), RECORD)[()]),
+        (RECORD, 0),
+        (NESTED, ((1, 2.5, [3, 4, 5]), True)),
+        (NESTED, np.array(((1, 2.5, [3, 4, 5]), True), NESTED)),
+        (NESTED, 0),
+        ([("pairs", PAIR, 2)], ([(1, 2), (3, 4)],)),
+        ([("pairs", PAIR, 2)], np.array(([(1, 2), (3, 4)],), [("pairs", PAIR, 2)])[()]),
+        ([("grid", "f4", (2, 2))], ([[1, 2], [3, 4]],)),
+        ([("ids", "u8", 2)], ([1, 2**64 - 1],)),
+        ([("name", "S3"), ("age", "u1")], (b"ab", 3)),
+        ([("when", "M8[ns]")], (np.datetime64("2020-01-01"),)),
+        ([("place", cltypes.float2), ("id", "i4")], (cltypes.make_float2(1, 2.5), 3)),
+        (cltypes.int4, cltypes.make_int4(1, 2, 3, 4)),
+        (cltypes.float4, cltypes.make_int4(1, 2, 3, 4)),
+        (cltypes.float4, 0),
+        ("?", 1),
+        ("S2", b"ab"),
+        ("S4", b"ab\0\0"),
     ],
     ids=str,
 )
@@ -146,6 +168,49 @@ def test_fill_sets_every_element_of_a_buffer_or_view_and_no_other(pool, dtype, v
         x[rows].fill(value)
         expected[rows] = value
         assert x.read().tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        (cltypes.int4, cltypes.make_float4(1.5, 2, 3, 4)),
+        (PAIR, (1, 2.5)),
+        (RECORD, (1, 2.5, (3, 4.5, 5))),
+        (NESTED, ((1.5, 2.5, 3), True)),
+        ("S2", b"abcd"),
+        ("S2", "abcd"),
+        ("S2", np.bytes_(b"abcd")),
+        ("U2", "abcd"),
+        ("?", 0.5),
+    ],
+    ids=str,
+)
+def test_fill_refuses_a_value_that_it_would_change(pool, dtype, value):
+    x = pool.zeros(3, dtype)
+    with pytest.raises(clmem.ArgumentError, match="is not one value of"):
+        x.fill(value)
+    assert not any(x.read().tobytes())
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "c16"])
+def test_a_fill_beyond_the_drivers_reach_is_done_without_it(pool, monkeypatch, dtype):
+    reach, real, ends = 4096, cl.enqueue_fill_buffer, []
+
+    def watched(queue, memory, pattern, offset, size, *waits):
+        ends.append(offset + size)
+        return real(queue, memory, pattern, offset, size, *waits)
+
+    monkeypatch.setattr("clmem.fill._FILL_REACH", reach)
+    monkeypatch.setattr(cl, "enqueue_fill_buffer", watched)
+    expected = np.zeros(50_001, dtype)
+    x = pool.zeros(expected.shape, dtype)
+    spans = [slice(None), slice(3, 40_000), slice(5000, 5001), slice(-9, None), slice(1, 9)]
+    for value, rows in enumerate(spans, 1):
+        x[rows].fill(value)
+        expected[rows] = value
+        assert np.array_equal(x.read(), expected)
+    # In check mode the contents start after a guard.
+    assert 0 < max(ends) <= 2 * reach
 
 
 def test_a_number_fills_every_component_of_a_vector(pool):

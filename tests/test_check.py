@@ -4,6 +4,7 @@ import re
 import sys
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from pyopencl import cltypes
 
@@ -11,6 +12,7 @@ import clmem
 
 from .launching import ARRANGEMENTS, VALUES, N, built, queue_pair
 from .support import open_gate
+from .survival import must_not_wait_for
 
 BUGS = """
 kernel void poke(global const int *x, global int *y, long at) { y[at] = x[0]; }
@@ -118,6 +120,35 @@ def test_damage_by_a_launch_that_is_held_back_is_named_later(pool, bugs, make_ga
     open_gate(gate)
     with pytest.raises(clmem.OutOfBoundsError, match="poke_byte.*offset 10,"):
         pool.finish()
+
+
+def test_a_held_back_overrun_is_blamed_on_its_own_kernel_once(pool, bugs, make_gate):
+    y, z, gate = pool.zeros(10, np.float32), pool.zeros(10, np.float32), make_gate()
+    pool.run(bugs.bump, 1, y, 10, wait_for=[gate])
+    pool.run(bugs.mirror, 1, y, z, 0)
+    open_gate(gate)
+    with pytest.raises(clmem.OutOfBoundsError) as caught:
+        pool.run(bugs.mirror, 1, y, z, 0)
+    assert re.findall(r"(\w+)\(\): argument", str(caught.value)) == ["bump"]
+    pool.run(bugs.mirror, 1, y, z, 0)
+    pool.finish()
+
+
+def test_run_returns_behind_a_gate_that_the_pool_was_not_told_of(pool, bugs, make_gate):
+    y, gate = pool.zeros(10, np.float32), make_gate()
+    pool.finish()
+    cl.enqueue_barrier(pool.queue, wait_for=[gate])
+    with must_not_wait_for(gate):
+        pool.run(bugs.bump, 1, y, 0)
+    open_gate(gate)
+    assert y.read()[0] == 1
+
+
+def test_a_resize_that_moves_a_buffer_keeps_its_line(pool, bugs):
+    y, line = pool.zeros(10, np.uint8), this_line()
+    y.resize(10_000)
+    with pytest.raises(clmem.OutOfBoundsError, match=rf"allocated at {line}\."):
+        pool.run(bugs.poke_byte, 1, y, 10_000)
 
 
 READS = {

@@ -167,3 +167,17 @@ def test_a_copy_with_no_byte_count_ends_with_the_smaller_array(run_on_device, op
     """
     result = run_on_device(code, *options)
     assert (result.returncode, result.stdout) == (0, "1100\n900\n"), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "has_summary"),
+    [
+        ("sys.stderr.close()", False),
+        ("sys.stderr = sys.stdout", True),
+        ("with open('log', 'w') as sys.stderr: pass", True),
+    ],
+)
+def test_what_the_script_does_to_stderr_changes_neither_status_nor_output(run, code, has_summary):
+    result = run(f"import sys\n{code}\nprint('data')\nsys.exit(7)")
+    assert (result.returncode, result.stdout) == (7, "data\n"), result.stderr
+    assert ("no pyopencl arrays" in result.stderr) == has_summary

@@ -196,3 +196,23 @@ def test_a_stuck_queue_keeps_no_array_of_the_others_alive(pool, jam):
     pool.empty(DATA.shape, DATA.dtype).write_async(source)
     del source
     assert eventually(lambda: source_alive() is None)
+
+
+@isolated
+def test_a_new_owner_does_not_inherit_the_failure_of_its_block():
+    with clmem.Pool(check=False) as pool:
+        gate = cl.UserEvent(pool.context)
+        result, failed = pool.upload(DATA), pool.upload(DATA)
+        pool.finish()
+        failed.fill(1, wait_for=[gate])
+        result.copy_from(failed)
+        failed.release()
+        new = pool.empty(DATA.shape, DATA.dtype)
+        assert pool.stats().driver_allocations == 2
+        gate.set_status(-5)
+        with pytest.raises(clmem.DeviceError):
+            pool.finish()
+        new.write(DATA)
+        np.testing.assert_array_equal(new.read(), DATA)
+        with pytest.raises(clmem.DeviceError):
+            result.read()

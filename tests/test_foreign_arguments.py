@@ -212,3 +212,33 @@ def test_an_array_in_svm_is_passed_whole(pool, program):
     with pytest.raises(clmem.ArgumentError, match="no sub-regions"):
         pool.run(program.add, 1, array[pool.alignment :], 1)
     assert_array_equal(array.get(), DATA + 1)
+
+
+def test_an_image_of_the_wrong_dimension_is_refused(pool):
+    if not pool.queue.device.image_support:
+        pytest.skip("The device has no images.")
+    form = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+    image = cl.create_image(pool.context, cl.mem_flags.READ_ONLY, form, (4, 4, 4))
+    sampler = cl.Sampler(pool.context, False, cl.addressing_mode.NONE, cl.filter_mode.NEAREST)
+    with pytest.raises(clmem.ArgumentError, match="'image'.*image2d_t.*image3d"):
+        pool.run(pool.build(SAMPLE).sample, 1, image, sampler, pool.zeros(4, np.float32))
+
+
+@pytest.mark.parametrize("is_lent", [False, True], ids=["plain", "lent"])
+def test_a_raw_buffer_beside_an_offset_array_of_it_is_refused(pool, program, is_lent):
+    array = cla.to_device(pool.queue, DATA, allocator=pool if is_lent else None)
+    tail = array[pool.alignment // 4 :]
+    for pair in ((array.data, tail), (tail, array.data)):
+        with pytest.raises(clmem.ArgumentError, match="overlap"):
+            pool.run(program.copy, 1, *pair)
+    assert_array_equal(array.get(), DATA)
+
+
+def test_an_event_whose_queue_was_dropped_can_be_waited_for(pool, program, make_queue, make_gate):
+    if not pool.queue.device.type & cl.device_type.CPU:
+        pytest.skip("A GPU's driver may wait for a queue's commands when it is dropped.")
+    x, y, gate = plain(pool.context), pool.empty(COUNT, np.int32), make_gate()
+    filled = fill(make_queue(), x, 9, [gate])
+    pool.run(program.copy, COUNT, x, y, wait_for=[filled])
+    open_gate(gate)
+    assert (y.read() == 9).all()

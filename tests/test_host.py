@@ -210,3 +210,17 @@ def test_any_thread_allocates_and_any_other_drops(pool):
         assert all(threads.map(trade, range(2000)))
     shared.clear()
     assert pool.host.stats().live_bytes == 0
+
+
+def test_the_limit_holds_if_a_finalizer_allocates_during_pinning(make_pool, monkeypatch):
+    pool, real, arrays = make_pool(host_limit=MiB), cl.enqueue_map_buffer, []
+
+    def intrude(*arguments, **keywords):
+        monkeypatch.setattr(cl, "enqueue_map_buffer", real)
+        arrays.append(pool.host.empty(MiB, np.uint8))
+        return real(*arguments, **keywords)
+
+    monkeypatch.setattr(cl, "enqueue_map_buffer", intrude)
+    with pytest.raises(clmem.OutOfMemoryError):
+        pool.host.empty(MiB, np.uint8)
+    assert pool.host.stats().peak_reserved_bytes == arrays[0].nbytes == MiB

@@ -1,5 +1,8 @@
 """``install()`` pools the arrays of code that names no allocator, and finds its queues."""
 
+import gc
+import weakref
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -218,3 +221,44 @@ def test_a_context_with_several_devices_is_left_to_pyopencl(install, make_queue,
     x = cla.to_device(queue, DATA)
     assert (x.allocator, installation.pools) == (None, [])
     assert_array_equal(x.get(), DATA)
+
+
+@pytest.mark.parametrize("made", ["before install", "after the queue was seen"])
+def test_a_pool_of_ones_own_is_taught_the_queues_too(
+    install, make_pool, make_queue, make_gate, made
+):
+    first, second = make_queue(), make_queue()
+    pool = make_pool(first) if made == "before install" else None
+    install()
+    small_array(second)
+    source = [cla.to_device(first, DATA, allocator=pool or make_pool(first))]
+    assert_array_equal(copy_across_reuse(first, second, make_gate(), source), DATA)
+
+
+def test_a_closed_pool_is_replaced(install, make_queue):
+    installation, queue = install(), make_queue()
+    closed = small_array(queue).allocator
+    closed.close()
+    x = cla.to_device(queue, DATA)
+    assert installation.pools == [x.allocator] != [closed]
+    assert_array_equal(x.get(), DATA)
+
+
+def test_the_pools_of_abandoned_contexts_are_let_go(install, make_queue):
+    installation, queue = install(), make_queue()
+    kept = small_array(queue).allocator
+
+    def job():
+        context = cl.Context([queue.device])
+        array = cla.to_device(cl.CommandQueue(context), DATA)
+        pool = array.allocator
+        del array
+        pool.finish()
+        return weakref.ref(pool)
+
+    first = job()
+    job()
+    gc.collect()
+    assert first() is None
+    assert len(installation.pools) == 2
+    assert small_array(queue).allocator is kept

@@ -14,10 +14,12 @@ import pyopencl as cl
 import pytest
 
 import clmem
+from clmem import copier
 
+from .conftest import stage_transfers
 from .isolated import isolated
-from .support import SOURCE, KiB, MiB, open_gate
-from .survival import assert_all_returns, collector_off, intrusion
+from .support import SOURCE, KiB, MiB, eventually, open_gate
+from .survival import assert_all_returns, collector_off, intrusion, must_not_wait_for
 
 DATA = np.arange(64 * KiB, dtype=np.int32)
 
@@ -119,3 +121,101 @@ def test_real_signals_in_a_loop_leave_the_pool_sound():
                     one_round(pool, add, queue)
             if turn % 10 == 9:
                 assert_is_sound(pool, add, queue)
+
+
+def stage_with_threads():
+    patch = pytest.MonkeyPatch()
+    stage_transfers(patch)
+    patch.setattr(copier, "_usable_processors", lambda: 4)
+
+
+@isolated
+def test_ctrl_c_at_any_step_of_a_large_staged_transfer_leaves_no_copy_running():
+    stage_with_threads()
+    array = np.ones(6 * MiB, np.uint8)
+    pool, out = clmem.Pool(check=False), np.empty_like(array)
+    x = pool.upload(array)
+    for transfer in (partial(x.write, array), partial(x.read, out)):
+        for step in itertools.count(0, 3):
+            with contextlib.suppress(KeyboardInterrupt), intrusion(step, press_ctrl_c) as reached:
+                transfer()
+            out[::-KiB] = 7
+            # This gives the copy threads their turn.
+            x.write(array)
+            pool.finish()
+            assert (out[::-KiB] == 7).all(), reached
+            if not reached:
+                break
+        assert step > 10
+    assert x.read(out).all()
+    x.release()
+    gc.collect()
+    assert_all_returns(pool)
+    pool.close()
+
+
+@isolated
+def test_a_signal_handler_may_close_the_pool_during_a_large_staged_transfer():
+    stage_with_threads()
+    queue, array = clmem.Pool().queue, np.ones(4 * MiB, np.uint8)
+    for name in ("write", "read"):
+        for step in itertools.count(0, 7):
+            pool = clmem.Pool(queue, host_limit=4 * MiB, check=False)
+            x = pool.upload(array)
+            pool.finish()
+            with contextlib.suppress(clmem.ClosedError), intrusion(step, pool.close) as reached:
+                getattr(x, name)(array)
+            if not reached:
+                break
+            # Under the pool's lock, the closing is left to another thread.
+            assert eventually(lambda: not pool.stats().live_bytes), reached  # noqa: B023
+            with pytest.raises(clmem.ClosedError):
+                x.read()
+            assert array.all()
+        pool.close()
+        assert step > 10
+    assert eventually(lambda: all(t.name != "clmem-copy" for t in threading.enumerate()))
+
+
+@isolated
+def test_an_exception_at_any_step_of_a_gated_upload_neither_blocks_nor_frees_its_source():
+    def fail(error):
+        raise error
+
+    pool = clmem.Pool(check=False)
+    x = pool.empty(KiB, np.uint8)
+    for error, is_pinned in itertools.product((KeyboardInterrupt, TimeoutError), (False, True)):
+        for step in itertools.count():
+            x.fill(0)
+            pool.finish()
+            gate = cl.UserEvent(pool.context)
+            source = (pool.host if is_pinned else np).empty(KiB, np.uint8)
+            source.fill(1)
+            with contextlib.suppress(error), intrusion(step, partial(fail, error)) as reached:
+                x.write_async(source, wait_for=[gate])
+            del source
+            successor = pool.host.empty(KiB, np.uint8)
+            successor.fill(9)
+            open_gate(gate)
+            assert x.read().max() <= 1, (error, reached)
+            if not reached:
+                break
+        assert step > 10
+
+
+@isolated
+def test_ctrl_c_ends_a_wait_for_memory_to_be_pinned():
+    pool, real = clmem.Pool(), cl.enqueue_map_buffer
+    gate = cl.UserEvent(pool.context)
+
+    def held_back(*arguments, **keywords):
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return real(*arguments, **keywords, wait_for=[gate])
+
+    with pytest.MonkeyPatch.context() as patch, must_not_wait_for(gate):
+        patch.setattr(cl, "enqueue_map_buffer", held_back)
+        with pytest.raises(KeyboardInterrupt):
+            pool.host.empty(MiB, np.uint8)
+    open_gate(gate)
+    assert not pool.host.zeros(MiB, np.uint8).any()
+    assert_all_returns(pool)

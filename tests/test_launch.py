@@ -251,3 +251,12 @@ def test_a_pyopencl_arrays_events_are_honoured_and_added_to(pool, make_gate):
     assert event in array.events
     open_gate(gate)
     assert np.array_equal(array.get(), np.where(skip > VALUES, VALUES, -1))
+
+
+@pytest.mark.oclgrind
+def test_a_kernel_with_no_parameters_runs_and_takes_no_argument(pool, run, kinds):
+    run(kinds.nothing, 4)
+    run(kinds.nothing, 4, local_size=2)
+    pool.finish()
+    with pytest.raises(clmem.ArgumentError, match=r"nothing\(\) takes 0 arguments"):
+        run(kinds.nothing, 4, 1)

@@ -196,3 +196,13 @@ def test_after_stop_holding_every_returned_block_goes_to_the_driver(pool):
     del early, late
     assert pool.held_blocks == 0
     assert eventually(lambda: pool.managed_bytes == 0)
+
+
+def test_many_dropped_mappings_cause_no_false_shortage(make_pool):
+    pool = make_pool(limit=200 * 4 * KiB)
+    arrays = (cla.empty(pool.queue, KiB, np.int32, allocator=pool) for _ in range(200))
+    mappings = [array.map_to_host() for array in arrays]
+    assert pool.stats().reserved_bytes == 200 * 4 * KiB
+    del mappings
+    pool.queue.finish()
+    assert pool(200 * 4 * KiB).size == 200 * 4 * KiB

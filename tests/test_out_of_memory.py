@@ -11,7 +11,7 @@ import pytest
 import clmem
 
 from .support import SOURCE, KiB, MiB, eventually, open_gate
-from .survival import Cycle, collector_off, start
+from .survival import Cycle, collector_off, must_not_wait_for, start
 
 
 @pytest.fixture(autouse=True)
@@ -203,3 +203,14 @@ def test_a_driver_that_refuses_to_pin_meets_the_same_ladder(pool, monkeypatch):
     assert "the device is full" in str(refusal(pool.host.empty, 8 * MiB, np.uint8))
     pool.host.on_pressure(lambda _: held.clear())
     assert pool.host.empty(8 * MiB, np.uint8).nbytes == 8 * MiB
+
+
+def test_a_drivers_refusal_does_not_wait_for_a_tiny_block_behind_a_gate(
+    pool, make_queue, make_gate, monkeypatch
+):
+    gate = make_gate()
+    with pool.empty(16, np.uint8, queue=make_queue()) as tiny:
+        tiny.fill(0, wait_for=[gate])
+    refuse_while(monkeypatch, "Buffer", lambda: True)
+    with must_not_wait_for(gate):
+        assert "the device is full" in str(refusal(pool.empty, MiB, np.uint8))

@@ -229,3 +229,21 @@ def test_one_request_may_take_all_of_an_odd_limit(make_pool, kind, limit):
     memory.take(limit // 3)
     assert memory.take(limit).size == limit
     assert memory.stats().peak_reserved_bytes == limit
+
+
+def test_a_hook_does_not_drain_a_cache_whose_entries_are_still_busy(memory, make_gate):
+    cache, gate = memory.fill_up(), make_gate()
+    for index in range(len(cache)):
+        memory.keep_busy(cache[index], gate)
+    opener = threading.Timer(0.2, open_gate, [gate])
+
+    def drop_one(_):
+        if len(cache) == 4:
+            opener.start()
+        del cache[-1:]
+
+    memory.on_pressure(drop_one)
+    # A smaller size, so that the busy block itself won't do.
+    memory.take(QUARTER // 8)
+    opener.join()
+    assert len(cache) == 3

@@ -205,3 +205,23 @@ def test_what_a_dropped_pool_handed_out_stays_valid(make_queue):
     cl.enqueue_copy(queue, result, lent)
     np.testing.assert_array_equal(result, DATA)
     np.testing.assert_array_equal(buffer.read(), DATA)
+
+
+@pytest.mark.parametrize("before", ["pass", "clmem.Pool()"], ids=["first pool", "second pool"])
+def test_a_pool_made_by_a_late_exit_handler_does_not_hold_up_the_exit(before):
+    code = f"""
+        import atexit, sys
+
+        @atexit.register
+        def late():
+            pool = clmem.Pool()
+            x, gate = pool.upload(np.ones(1 << 20, "u1")), cl.UserEvent(pool.context)
+            print(x.read().sum())
+            x.write_async(np.ones(1 << 20, "u1"), wait_for=[gate])
+            sys.survivors = pool, gate
+
+        import clmem, numpy as np, pyopencl as cl
+        {before}
+    """
+    result = run_program(code, timeout=30)
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{MiB}\n", "")

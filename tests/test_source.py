@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+import clmem
 from clmem.devices import default_queue
 from clmem.errors import ArgumentError
 from clmem.shipped import kernel_path
@@ -229,3 +230,40 @@ def test_every_shipped_kernel_is_found():
         assert kernel_path(path.stem) == kernel_path(path.name)
     with pytest.raises(ArgumentError, match=shipped[0].name):
         kernel_path("missing")
+
+
+def pools_answer(pool, source, options=()):
+    result = np.zeros(1, np.int32)
+    pool.run(pool.build(source, options).answer, 1, clmem.Out(result))
+    return result[0]
+
+
+def test_source_with_no_kernel_builds_and_says_so_when_asked(pool):
+    program = pool.build("int helper(void) { return 1; }")
+    with pytest.raises(ArgumentError, match="no kernel 'helper'"):
+        program["helper"]
+
+
+@pytest.mark.parametrize("options", ["-D VALUE='*'", '-D VALUE="40 + 2"'])
+def test_quotes_in_an_option_string_reach_the_compiler(pool, answer, options):
+    # Drivers differ in what they make of quotes, so plain pyopencl sets the standard.
+    try:
+        expected = answer(KERNEL, [options])
+    except cl.Error:
+        with pytest.raises(clmem.BuildError):
+            pool.build(KERNEL, options)
+    else:
+        assert pools_answer(pool, KERNEL, options) == expected == 42
+
+
+@pytest.mark.parametrize("form", ["list", "quoted string"])
+def test_an_include_folder_may_look_as_if_it_held_an_option(pool, save, form):
+    folder = save("kernels -v2/value.h", VALUE).parent
+    options = ["-I", str(folder)] if form == "list" else f'-I "{folder}"'
+    assert pools_answer(pool, '#include "value.h"\n' + KERNEL, options) == 42
+
+
+def test_a_header_that_a_macro_names_is_found_beside_the_file(pool, tmp_path):
+    (tmp_path / "value.h").write_text("#define VALUE 42\n")
+    (tmp_path / "main.cl").write_text('#define HEADER "value.h"\n#include HEADER\n' + KERNEL)
+    assert pools_answer(pool, tmp_path / "main.cl") == 42

@@ -11,7 +11,8 @@ import clmem
 from clmem import copier, driver, staging
 
 from .launching import ARRANGEMENTS, N, built, queue_pair
-from .support import KiB, MiB, open_gate
+from .support import KiB, MiB, eventually, open_gate
+from .survival import start
 
 pytestmark = pytest.mark.usefixtures("staged")
 
@@ -153,3 +154,80 @@ def test_an_upload_falls_back_half_way(make_pool, monkeypatch, make_gate):
     opener.join()
     assert np.array_equal(x.read(), numbers(5 * MiB))
     assert pool.host.stats().peak_reserved_bytes <= 2 * MiB
+
+
+def test_transfers_work_where_no_thread_can_start(make_pool, many_processors, monkeypatch):
+    real = threading.Thread.start
+
+    def refuse(thread):
+        if thread.name.startswith("clmem-copy"):
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    pool, array = make_pool(), numbers(8 * MiB)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        x = pool.upload(array)
+        out = x.read(np.zeros_like(array))
+    assert np.array_equal(out, array)
+    # Threads that start later must find no work left over.
+    out.fill(7)
+    assert np.array_equal(x.read(np.zeros_like(array)), array)
+    pool.close()
+    assert (out == 7).all()
+
+
+@pytest.mark.parametrize("nbytes", [256 * KiB, 4 * MiB])
+def test_the_padding_of_records_survives_staging(pool, nbytes):
+    padded = np.dtype([("id", "u1"), ("weight", "f8")], align=True)
+    data = np.random.default_rng(0).integers(0, 256, nbytes, np.uint8)
+    x, out = pool.upload(data.view(padded)), np.zeros_like(data)
+    x.read(out.view(padded))
+    for result in (out, x.read(), pool.host.copy(data.view(padded))):
+        assert np.array_equal(result.view(np.uint8), data)
+
+
+def test_a_deferred_trim_survives_a_small_read(make_pool, make_queue, make_gate):
+    pool, gate = make_pool(), make_gate()
+    small = pool.upload(numbers(64))
+    busy = pool.empty(MiB, np.uint8, queue=make_queue())
+    busy.write_async(pool.host.zeros(MiB, np.uint8), wait_for=[gate])
+    pool.host.trim()
+    assert np.array_equal(small.read(), numbers(64))
+    open_gate(gate)
+    pool.finish()
+    assert eventually(lambda: pool.host.stats().reserved_bytes == 0)
+
+
+def test_a_pinned_request_waits_for_another_threads_staging(make_pool, make_gate):
+    pool, gate = make_pool(host_limit=MiB), make_gate()
+    x = pool.upload(pool.host.copy(numbers(MiB)))
+    reader = start(lambda: x.read(np.empty(x.shape, x.dtype), wait_for=[gate]))
+    assert eventually(lambda: pool.host.stats().live_bytes == MiB)
+    opener = threading.Timer(0.2, open_gate, [gate])
+    opener.start()
+    try:
+        assert pool.host.empty(1, np.uint8).size == 1
+    finally:
+        opener.join()
+    assert np.array_equal(reader.result(30), numbers(MiB))
+
+
+def test_a_signal_handler_may_close_the_pool_while_a_copy_thread_is_late(
+    make_pool, many_processors, monkeypatch
+):
+    serve, copyto, may_serve, pieces = copier.Copier._serve, np.copyto, threading.Event(), []
+
+    def copy_then_close(target, source):
+        copyto(target, source)
+        pieces.append(len(target))
+        if sum(pieces) == 4 * MiB:
+            may_serve.set()
+            pool.close()
+
+    monkeypatch.setattr(copier.Copier, "_serve", lambda self: may_serve.wait(30) and serve(self))
+    pool = make_pool()
+    x = pool.zeros(4 * MiB, np.uint8)
+    out = np.ones(4 * MiB, np.uint8)
+    monkeypatch.setattr(np, "copyto", copy_then_close)
+    assert not start(x.read, out).result(10).any()

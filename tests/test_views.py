@@ -157,3 +157,16 @@ def test_thousands_of_launches_on_overlapping_views_held_together(
         if len(held) > 50:
             held.pop(random.integers(len(held)))[0].release()
     assert_array_equal(buffer.read(), expected)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("end", ["released", "parent released", "parent resized"])
+def test_a_dead_view_cannot_be_entered(pool, end):
+    buffer = pool.upload(ROWS)
+    view = buffer[1:]
+    if end == "parent resized":
+        buffer.resize((1000, 3))
+    else:
+        (view if end == "released" else buffer).release()
+    with pytest.raises(clmem.ReleasedError), view:
+        pass
