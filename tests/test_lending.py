@@ -205,4 +205,5 @@ def test_many_dropped_mappings_cause_no_false_shortage(make_pool):
     assert pool.stats().reserved_bytes == 200 * 4 * KiB
     del mappings
     pool.queue.finish()
+    assert pool.stats().live_bytes == 0
     assert pool(200 * 4 * KiB).size == 200 * 4 * KiB
