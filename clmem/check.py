@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # How long a launch waits behind a gate, which the caller may open only once it has returned.
 _GATED_SECONDS = 1.0
+_OPENING_SECONDS = 0.1
 # A program may end with work that never will.
 _LAST_LOOK_SECONDS = 10.0
 
@@ -47,8 +48,7 @@ class Checker(Painter):
         commands = [command for inspection in inspections for command in inspection.commands]
         commands += core.locked(lambda: [timeline.commands[-1]] if timeline.commands else [])
         core.locked(core.tracker.flush)
-        is_known = self._held_back is not None and self._held_back.event is not None
-        patience = 0 if is_known else _GATED_SECONDS
+        patience = core.locked(self._patience)
         while not poll(partial(core.locked, self._have_ended, commands), patience):
             if core.locked(self._is_gated, commands):
                 self._held_back = commands[-1]
@@ -103,6 +103,13 @@ class Checker(Painter):
         """Raise for damage in the guards that have been read back since they were deferred."""
         if self._deferred:
             self._judge(self._core.locked(self._take_finished))
+
+    def _patience(self) -> float:
+        """Return how long to wait before asking whether a launch is gated."""
+        if self._held_back is None or self._held_back.event is None:
+            return _GATED_SECONDS
+        # An earlier launch was, so this one likely is too, unless the gate has just opened.
+        return 0 if self._core.tracker.held_back() else _OPENING_SECONDS
 
     def _is_gated(self, commands: Sequence[Command]) -> bool:
         tracker = self._core.tracker

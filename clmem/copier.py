@@ -48,6 +48,15 @@ class _Piece:
             if self._unclaimed:
                 np.copyto(*self._unclaimed.pop())
 
+    def help(self) -> None:
+        """Copy the piece unless another thread is at it, which may be waiting for this one."""
+        if self._busy.acquire(blocking=False):
+            try:
+                if self._unclaimed:
+                    np.copyto(*self._unclaimed.pop())
+            finally:
+                self._busy.release()
+
     def cancel(self) -> None:
         with self._busy:
             self._unclaimed.clear()
@@ -116,5 +125,5 @@ class Copier:
 
     def _serve(self) -> None:
         while (piece := self._pieces.get()) is not None:
-            piece.copy()
+            piece.help()
         self._pieces.put(None)

@@ -57,7 +57,7 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         items = value.item() if _is_record(value) and value.ndim == 0 else value
         items = items if isinstance(items, tuple) else (items,) * len(dtype.names)
         for name, item in zip(dtype.names, items, strict=True):
-            for part in np.ravel(item) if dtype[name].shape else [item]:
+            for part in np.array(item, object).flat if dtype[name].shape else [item]:
                 _converted(part, dtype[name].base)
         record = np.zeros((), dtype)
         record[()] = items
@@ -70,8 +70,8 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         converted = np.array(value, dtype)
     if converted.ndim:
         raise ValueError("use write() for an array")
-    is_text = dtype.kind in "SU" and type(converted.item()) is type(value)
-    if (dtype.kind in "biu" or is_text) and converted.item() != value:
+    is_cut = dtype.kind in "SU" and converted != np.array(value, dtype.kind)
+    if is_cut or (dtype.kind in "biu" and converted.item() != value):
         raise ValueError(f"it would become {converted.item()}")
     return converted
 
