@@ -25,6 +25,7 @@ _IMAGE_TYPES: dict[int, str] = {
     cl.mem_object_type.IMAGE2D: "image2d",
     cl.mem_object_type.IMAGE3D: "image3d",
 }
+_IMAGES = (Image, cl.Image)
 
 
 class HostArgument:
@@ -87,7 +88,7 @@ class Arguments:
         is_unknown = kind is Kind.UNKNOWN
         if kind is Kind.VALUE:
             self.values.append((parameter, scalars.pack(parameter, value)))
-        elif isinstance(value, Image | cl.Image):
+        elif isinstance(value, _IMAGES):
             _require(parameter, Kind.IMAGE, value)
             self._add_image(parameter, value)
         elif isinstance(value, Handle):

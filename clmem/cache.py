@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from .blocks import Block, Shelf
 from .repeats import Repeats
 from .sizes import size_class
@@ -109,15 +111,15 @@ class Cache:
         budget = int(BUDGET * max(self.peak_requested, self.requested + nbytes))
         return min(budget, self.limit) - capacity
 
-    def evict(self, target: int) -> list[Block]:
+    def evict(self, target: int, unused_since: float = math.inf) -> list[Block]:
         """Drop idle blocks until at most `target` bytes are reserved, and return them."""
         victims = []
-        while self.reserved > target and self.idle.count:
+        while self.reserved > target:
+            stale = [b for b in self.idle.oldest_of_each_size() if b.released_at <= unused_since]
+            if not stale:
+                break
             # Weighing age by size spares small blocks, whose eviction buys nothing.
-            victim = max(
-                self.idle.oldest_of_each_size(),
-                key=lambda block: (self.allocations - block.released_at + 1) * block.capacity,
-            )
+            victim = max(stale, key=lambda b: (self.allocations - b.released_at + 1) * b.capacity)
             self._repeats.note_eviction(victim.capacity, self.allocations)
             self.discard(victim)
             victims.append(victim)

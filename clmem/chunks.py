@@ -79,7 +79,7 @@ class Chunks:
             return None
         address, size = cut
         offset = address % (1 << _OFFSET_BITS)
-        return Parcel(address, size, self._by_base[address - offset][offset : offset + nbytes])
+        return Parcel(address, self._by_base[address - offset][offset : offset + size], nbytes)
 
     def merge(self, parcel: Parcel) -> None:
         self._free.give(parcel.address, parcel.size)

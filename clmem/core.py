@@ -114,10 +114,13 @@ class Core:
 
     def recover(self, error: BaseException) -> None:
         """Mend what `error` cut short, and raise a driver's error as clmem's. Needs the lock."""
-        self.returns.repair()
-        self.heap.repair()
+        self.repair()
         if isinstance(error, cl.Error):
             raise driver.translate(error) from error
+
+    def repair(self) -> None:
+        self.returns.repair()
+        self.heap.repair()
 
     def empty_trash(self) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from .blocks import Block
 from .driver import write_buffer
 from .errors import ArgumentError
 from .layout import SCALAR_DTYPES, Layout, dtype_name, element_of
+from .scalars import PACKERS
 from .timeline import Timeline
 
 if TYPE_CHECKING:
@@ -28,8 +30,13 @@ Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 def value_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     """Return `value` as one element of `dtype`, unless that would change it beyond rounding."""
+    element = element_of(dtype)
+    if element and not dtype.names and type(value) in (int, float):
+        try:
+            return PACKERS[element](value)
+        except (struct.error, OverflowError):
+            pass  # It is a whole float, or worth a better message.
     try:
-        element = element_of(dtype)
         if dtype.names and element and not _is_record(value):
             return _vector_bytes(value, dtype, SCALAR_DTYPES[element])
         return _converted(value, dtype).tobytes()

@@ -69,15 +69,20 @@ class Heap:
             # A loop asks for what it has just dropped, which needs no merging and splitting.
             # Staging gets its own memory back: that is still in the processor's cache, and
             # filling it takes half the time.
+            # With room to spare, a transfer whose size drifts may take up to twice what it needs.
+            most = nbytes if insist or 32 * nbytes > self.largest else 2 * nbytes
             with core.enter():
                 for claim in self._inbox[:_RECENT]:
                     parcel = claim.parcel
                     if (
-                        parcel.nbytes == nbytes
+                        (parcel.nbytes == nbytes or nbytes <= parcel.size <= most)
                         and parcel.role == role
                         and self._parcels.get(parcel) is claim
                         and not (parcel.transfers and parcel.is_in_use())
                     ):
+                        if parcel.nbytes != nbytes:
+                            self._requested += nbytes - parcel.nbytes
+                            parcel.nbytes, parcel.memory = nbytes, parcel.whole[:nbytes]
                         owner = self._hand_out(parcel)
                         self._inbox.remove(claim)
                         return owner

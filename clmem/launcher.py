@@ -1,9 +1,9 @@
 """The short way to launch: a function written out for one kernel's signature.
 
-It handles the common launch, whose arguments are whole buffers and plain numbers and whose
-buffers were last used on its own in-order queue. For anything else, errors included, it returns
-None having enqueued nothing, and `launch.launch` takes over. Unrolling the loop over the
-arguments is what makes a checked, tracked launch about as cheap as a bare one.
+It handles the common launch, whose arguments are whole buffers and plain numbers. For anything
+else, errors included, it returns None having enqueued nothing, and `launch.launch` takes over.
+Unrolling the loop over the arguments is what makes a checked, tracked launch about as cheap as a
+bare one.
 """
 
 from __future__ import annotations
@@ -17,11 +17,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
+from .blocks import Block
 from .buffer import Buffer
+from .errors import Error
 from .layout import SCALAR_DTYPES
 from .scalars import PACKERS
 from .signature import Kind, Parameter
-from .timeline import Command
+from .timeline import Command, Timeline
 
 if TYPE_CHECKING:
     from .core import Core
@@ -47,10 +49,14 @@ def launch(global_size, local_size, global_offset, queue, arguments):
         return None
     with lock:
         {get_blocks}
-        if not ({at_home}):
+        is_at_home = {at_home}
+        if not (is_at_home or {all_usable}):
             return None
         try:
             {set_arguments}
+            if not is_at_home:
+                geometry = global_size, local_size, global_offset
+                return launch_behind(core, kernel, geometry, timeline, ({reads}), ({writes}))
             event = enqueue(timeline.queue, kernel, global_size, local_size, global_offset)
             command = new(Command)
             command.timeline, command.event = timeline, event
@@ -94,6 +100,7 @@ def make_launcher(
         # The public `set_arg` throws and catches several C++ exceptions for each number.
         "set_bytes": kernel._set_arg_buf,
         "enqueue": cl.enqueue_nd_range_kernel,
+        "launch_behind": _launch_behind,
         "Buffer": Buffer,
         "Command": Command,
         "held": held,
@@ -105,6 +112,31 @@ def make_launcher(
     exec(_compiled(_source(buffers, numbers)), scope)
     launcher: Launcher = scope["launch"]
     return launcher
+
+
+def _launch_behind(
+    core: Core,
+    kernel: Any,
+    geometry: tuple[Any, Any, Any],
+    timeline: Timeline,
+    reads: tuple[Block, ...],
+    writes: tuple[Block, ...],
+) -> cl.Event | None:
+    """Launch with a wait list, the arguments being set. Needs the lock."""
+    events: list[cl.Event] = []
+
+    def call(queue: cl.CommandQueue, waits: list[cl.Event] | None) -> cl.Event:
+        events.append(cl.enqueue_nd_range_kernel(queue, kernel, *geometry, waits))
+        return events[0]
+
+    try:
+        core.tracker.enqueue(timeline, reads, writes, call)
+    except BaseException as error:
+        core.repair()
+        if not isinstance(error, cl.Error | Error):
+            raise
+    # A refusal that came after the launch was about other commands, and will come up again.
+    return events[0] if events else None
 
 
 def _decline(*arguments: object) -> None:
@@ -143,6 +175,10 @@ def _source(buffers: list[Parameter], numbers: list[Parameter]) -> str:
         get_blocks="; ".join(f"b{p.index} = a{p.index}._lease.block" for p in buffers),
         # A dead handle's block, a failed one and another pool's are never at home here.
         at_home=" and ".join(f"b{p.index}.home is timeline" for p in buffers),
+        all_usable=" and ".join(
+            f"a{p.index}._core is core and b{p.index}.nbytes and not b{p.index}.failure"
+            for p in buffers
+        ),
         set_arguments="".join(setters).strip(),
         record=" = ".join(uses),
         reads="".join(f"b{p.index}, " for p in buffers if not p.is_written),

@@ -24,16 +24,17 @@ class Role:
 class Parcel:
     """A range of a pinned chunk. It is free once its owner is gone and its transfers have ended."""
 
-    __slots__ = ("address", "interface", "memory", "nbytes", "role", "size", "transfers")
+    __slots__ = ("address", "interface", "memory", "nbytes", "role", "size", "transfers", "whole")
 
-    def __init__(self, address: int, size: int, memory: NDArray[np.uint8]) -> None:
+    def __init__(self, address: int, whole: NDArray[np.uint8], nbytes: int) -> None:
         self.address = address
-        self.size = size
+        self.size = len(whole)
+        self.whole = whole
+        self.interface = whole.__array_interface__
         # The bytes asked for. Unlike the user's array, this view does not keep the owner alive.
-        self.memory = memory
-        self.nbytes = len(memory)
+        self.memory = whole[:nbytes]
+        self.nbytes = nbytes
         self.role = Role.ARRAY
-        self.interface = memory.__array_interface__
         # Commands of any pool. Appended to only while the owner lives, so no lock guards this.
         self.transfers: list[Command] = []
 

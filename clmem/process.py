@@ -122,8 +122,8 @@ def _at_exit() -> None:
         with contextlib.suppress(cl.Error, KeyboardInterrupt):
             _quiesce(cores)
     finally:
-        if _callbacks_outstanding():
-            _park_late_callbacks()
+        if _callbacks_outstanding() or _slow_calls:
+            _park_late_threads()
 
 
 def _quiesce(cores: list[Core]) -> None:
@@ -158,6 +158,8 @@ def _quiesce(cores: list[Core]) -> None:
         return time.monotonic() - moved_at > _HELD_BACK_SECONDS
 
     poll(is_quiet, _RUNNING_SECONDS)
+    # A compiler that is still at work when its library unloads may crash, so it gets longer.
+    poll(lambda: not _slow_calls, _RUNNING_SECONDS)
 
 
 def _callbacks_outstanding() -> bool:
@@ -169,12 +171,12 @@ def _callbacks_outstanding() -> bool:
     return bool(housekeeper.armed)
 
 
-def _park_late_callbacks() -> None:
-    """Keep a callback that fires during shutdown from aborting the process.
+def _park_late_threads() -> None:
+    """Keep a callback, or a driver call that returns during shutdown, from aborting the process.
 
-    OpenCL cannot cancel a callback. When pyopencl's thread for it asks a dying interpreter for
-    the GIL, CPython ends the thread, which C++ answers with std::terminate. Have that put the
-    thread to sleep instead, as newer Pythons do by themselves.
+    OpenCL can cancel neither. When such a thread asks a dying interpreter for the GIL, CPython
+    ends it, which C++ answers with std::terminate. Have that put the thread to sleep instead, as
+    newer Pythons do by themselves.
     """
     with contextlib.suppress(OSError, AttributeError):
         set_terminate = ctypes.CDLL("libstdc++.so.6")._ZSt13set_terminatePFvvE

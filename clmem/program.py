@@ -70,7 +70,8 @@ class Program:
 
     def __init__(self, core: Core, program: cl.Program) -> None:
         try:
-            names = [name for name in program.kernel_names.split(";") if name]
+            # Asking for the names crashes on NVIDIA if there are none.
+            names = program.kernel_names.split(";") if program.num_kernels else []
         except cl.Error as error:
             # This is how Intel says that there are none.
             if error.code != cl.status_code.INVALID_PROGRAM_EXECUTABLE:
@@ -78,7 +79,7 @@ class Program:
             names = []
         # As attributes, the kernels are found with no Python code on the way.
         self.__dict__.update(
-            {name: Kernel(core, cl.Kernel(program, name), program) for name in names}
+            {name: Kernel(core, cl.Kernel(program, name), program) for name in names if name}
         )
 
     def __getitem__(self, name: str) -> Kernel:

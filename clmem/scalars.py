@@ -46,6 +46,11 @@ def _pack_as_it_is(parameter: Parameter, value: Any) -> bytes:
 
 
 def _pack_number(parameter: Parameter, element: str, value: Any) -> bytes:
+    if type(value) in (int, float):
+        try:
+            return PACKERS[element](value)
+        except (struct.error, OverflowError):
+            pass  # The checks below find the cause.
     dtype = SCALAR_DTYPES[element]
     if is_numpy_scalar(value) and value.dtype.kind in "biuf":
         value = value.item()

@@ -13,11 +13,10 @@ from .completion import flush, wait
 from .copier import PARALLEL_FROM, bytes_of
 from .copies import copy, copy_array
 from .layout import Layout
-from .parcels import Owner, Role
+from .parcels import Role
 from .timeline import Timeline
 
 if TYPE_CHECKING:
-    from .core import Core
     from .handle import Handle
 
 # No more than this is staged at once, so that a huge array does not pin its own size.
@@ -39,7 +38,7 @@ def send_staged(
         window = _WINDOW if handle._is_linear else layout.nbytes
         for start in range(0, layout.nbytes, window):
             _send_window(handle, layout, timeline, source[start : start + window], gates, start)
-    elif owner := _staging_memory(core, layout.nbytes):
+    elif owner := core.heap.allocate(layout.nbytes, role=Role.UPLOAD):
         # With no flush: the launch that follows would only have to pay for a second one.
         memory = np.ndarray(layout.shape, layout.dtype, owner.parcel.memory)
         core.copier.assign(memory, array)
@@ -48,13 +47,6 @@ def send_staged(
             wait(core, command)
     else:
         wait(core, copy_array(handle, layout, timeline, True, np.ascontiguousarray(array), gates))
-
-
-def _staging_memory(core: Core, nbytes: int) -> Owner | None:
-    # With room to spare, sizes that drift share one parcel, which stays in the processor's cache.
-    if 16 * nbytes <= core.heap.largest:
-        nbytes = 1 << (nbytes - 1).bit_length()
-    return core.heap.allocate(nbytes, role=Role.UPLOAD)
 
 
 def _send_window(
@@ -67,7 +59,7 @@ def _send_window(
 ) -> None:
     """Send each piece as soon as it is staged, while the later ones are still being copied."""
     core = handle._core
-    owner = _staging_memory(core, len(source))
+    owner = core.heap.allocate(len(source), role=Role.UPLOAD)
     if owner is None:
         wait(core, copy_array(handle, layout, timeline, True, source, gates, at))
         return
@@ -75,7 +67,7 @@ def _send_window(
     # The copy threads get views of the owner, so even after Ctrl-C the memory stays theirs.
     target = np.asarray(owner)[: len(source)]
     for piece in core.copier.copy(target, source, in_pieces=handle._is_linear):
-        memory = parcel.memory[: len(source)][piece]
+        memory = parcel.memory[piece]
         command = copy(handle, layout, timeline, True, memory, parcel, gates, at + piece.start)
         flush(command)
     if core.heap.pending > MOST_IN_FLIGHT:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ class Trimmer:
         self._cache = core.cache
         # The reserved bytes that a miss wanted to evict down to, if busy queues kept it from that.
         self.overdue: int | None = None
+        self._put_off_at = 0
         # What the queues looked like when they were last seen to stand still.
         self._stalled_at: object = None
 
@@ -52,7 +54,7 @@ class Trimmer:
         if self._is_quiet():
             self.evict(target)
         if self._cache.reserved > max(target, self._cache.live):
-            self.overdue = target + capacity
+            self.overdue, self._put_off_at = target + capacity, self._cache.allocations
             self._core.watch()
 
     def _is_quiet(self) -> bool:
@@ -61,13 +63,14 @@ class Trimmer:
     def catch_up(self) -> None:
         """Do an eviction that was put off. Needs the lock."""
         if self.overdue is not None and self._is_quiet():
-            self.evict(self.overdue)
+            # What has been used again since then is not stale.
+            self.evict(self.overdue, self._put_off_at)
             if self._cache.reserved <= self.overdue or not self._cache.pending:
                 self.overdue = None
 
-    def evict(self, target: int) -> None:
+    def evict(self, target: int, unused_since: float = math.inf) -> None:
         """Evict idle blocks until at most `target` bytes are reserved. Needs the lock."""
-        for block in self._cache.evict(target):
+        for block in self._cache.evict(target, unused_since):
             self._core.returns.destroy(block)
 
     def settle(self, is_enough: Callable[[], bool]) -> None:

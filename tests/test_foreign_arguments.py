@@ -235,8 +235,6 @@ def test_a_raw_buffer_beside_an_offset_array_of_it_is_refused(pool, program, is_
 
 
 def test_an_event_whose_queue_was_dropped_can_be_waited_for(pool, program, make_queue, make_gate):
-    if not pool.queue.device.type & cl.device_type.CPU:
-        pytest.skip("A GPU's driver may wait for a queue's commands when it is dropped.")
     x, y, gate = plain(pool.context), pool.empty(COUNT, np.int32), make_gate()
     filled = fill(make_queue(), x, 9, [gate])
     pool.run(program.copy, COUNT, x, y, wait_for=[filled])

@@ -113,6 +113,7 @@ class Program:
         self._device = context._device
         self._signatures = dict(re.findall(r"kernel void (\w+)\((.*?)\)", source))
         self.kernel_names = ";".join(name for name in self._signatures if name in _KERNELS)
+        self.num_kernels = len(self._signatures)
 
     @driver_call
     def build(self, options, devices):
