@@ -22,3 +22,10 @@ def test_every_case_runs_and_is_charted(tmp_path):
     drawn = python(ROOT / "benchmarks/chart.py", results, "-o", chart)
     assert drawn.returncode == 0, drawn.stderr
     assert chart.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_profile_of_a_small_round_runs():
+    run = python(ROOT / "benchmarks/steps.py", "--rounds", 3)
+    assert run.returncode == 0, run.stderr
+    assert "upload" in run.stdout
+    assert "drop events" in run.stdout
