@@ -9,16 +9,22 @@ class FreeRanges:
     """Ranges that touch are merged, so chunks must be given addresses that don't."""
 
     def __init__(self) -> None:
-        self._by_size: list[tuple[int, int]] = []
+        # Only the distinct sizes are kept sorted, and there are few, however many ranges.
+        self._sizes: list[int] = []
+        self._starts_of: dict[int, dict[int, None]] = {}
         self._size_from: dict[int, int] = {}
         self._start_before: dict[int, int] = {}
 
     def take(self, least: int, most: int) -> tuple[int, int] | None:
         """Cut up to `most` bytes from the smallest range that has `least`. Return (start, size)."""
-        index = bisect_left(self._by_size, (least, 0))
-        if index == len(self._by_size):
+        index = bisect_left(self._sizes, least)
+        if index == len(self._sizes):
             return None
-        available, start = self._by_size[index]
+        available = self._sizes[index]
+        starts = self._starts_of[available]
+        # Unlike `next(reversed(...))`, `popitem` never rescans entries that were deleted.
+        start, _ = starts.popitem()
+        starts[start] = None
         self.remove(start)
         if available > most:
             self._insert(start + most, available - most)
@@ -41,11 +47,17 @@ class FreeRanges:
         """Remove the range that begins at `start`, and return its size."""
         size = self._size_from.pop(start)
         del self._start_before[start + size]
-        del self._by_size[bisect_left(self._by_size, (size, start))]
+        del self._starts_of[size][start]
+        if not self._starts_of[size]:
+            del self._starts_of[size]
+            del self._sizes[bisect_left(self._sizes, size)]
         return size
 
     def _insert(self, start: int, size: int) -> None:
-        insort(self._by_size, (size, start))
+        if size not in self._starts_of:
+            self._starts_of[size] = {}
+            insort(self._sizes, size)
+        self._starts_of[size][start] = None
         self._size_from[start] = size
         self._start_before[start + size] = start
 

@@ -15,7 +15,8 @@ def test_a_request_is_cut_from_the_smallest_range_that_fits():
     assert free.take(20, 20) == (200, 20)
     assert free.take(51, 51) is None
     assert free.take(11, 40) == (0, 40)
-    assert [free.take(1, 99) for _ in range(4)] == [(40, 10), (100, 10), (220, 10), None]
+    assert sorted(free.take(1, 99) for _ in range(3)) == [(40, 10), (100, 10), (220, 10)]
+    assert free.take(1, 99) is None
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations([0, 10, 20])), ids=str)
