@@ -174,7 +174,8 @@ def _source(buffers: list[Parameter], numbers: list[Parameter]) -> str:
         same_queue=" and ".join(f"a{p.index}._timeline is timeline" for p in buffers[1:]) or True,
         get_blocks="; ".join(f"b{p.index} = a{p.index}._lease.block" for p in buffers),
         # A dead handle's block, a failed one and another pool's are never at home here.
-        at_home=" and ".join(f"b{p.index}.home is timeline" for p in buffers),
+        # One that was resized to nothing may be, but must be passed as a null pointer.
+        at_home=" and ".join(f"b{p.index}.home is timeline and b{p.index}.nbytes" for p in buffers),
         all_usable=" and ".join(
             f"a{p.index}._core is core and b{p.index}.nbytes and not b{p.index}.failure"
             for p in buffers

@@ -126,6 +126,14 @@ def test_none_is_a_null_pointer(pool, run, kinds):
         assert y.read() == expected
 
 
+def test_a_buffer_resized_to_nothing_is_a_null_pointer(pool, run, kinds):
+    x, y = pool.upload(VALUES), pool.zeros(1, np.int32)
+    for size in (N, 0, 1, 0):
+        x.resize(size)
+        run(kinds.is_null, 1, x, y)
+        assert y.read() == (size == 0)
+
+
 @pytest.mark.oclgrind
 def test_local_memory_and_a_kernel_with_no_arguments(pool, kinds):
     y = pool.upload(VALUES[:8])
