@@ -11,9 +11,11 @@ import numpy as np
 import peers
 import pyopencl as cl
 from peers import FACTOR, SOURCE
+from pyopencl._cl import _enqueue_read_buffer as read_buffer
+from pyopencl._cl import _enqueue_write_buffer as write_buffer
 
 import clmem
-from clmem.driver import STATUS, read_buffer, write_buffer
+from clmem.driver import STATUS
 
 COUNT = 1024
 now = time.perf_counter

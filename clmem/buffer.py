@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from . import lending
 from .blocks import NO_LEASE, Block
-from .driver import caught, read_buffer, write_buffer
+from .driver import read_buffer, write_buffer
 from .errors import ArgumentError, Error, ReleasedError
 from .fill import copy_range, fill, value_bytes
 from .handle import Events, Handle, Waits
@@ -128,11 +128,11 @@ class Buffer(Handle):
         self, queue: cl.CommandQueue, waits: Waits, block: Block, source: Any, at: int
     ) -> Any:
         at += block.start + self._position()
-        return caught(write_buffer, queue, block.memory, source, at, waits, False)
+        return write_buffer(queue, block.memory, source, at, waits, False)
 
     def _copy_out(self, queue: cl.CommandQueue, waits: Waits, block: Block, target: Any) -> Any:
         at = block.start + self._position()
-        return caught(read_buffer, queue, block.memory, target, at, waits, False)
+        return read_buffer(queue, block.memory, target, at, waits, False)
 
 
 class View(Buffer):

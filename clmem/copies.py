@@ -51,7 +51,7 @@ def copy(
     `events`, if given, receives an event that is safe to hand to the user.
     """
     core = handle._core
-    command = event = None
+    command = None
     try:
         # The short way, as `launcher` has for kernels: a whole buffer with nothing to wait for.
         if handle._is_whole and events is None and not (gates or core.tracker.gated):
@@ -74,8 +74,10 @@ def copy(
                     except cl.Error:
                         pass  # The long way tries again, and knows what to do if that fails too.
                     except BaseException:
-                        core.tracker.fence(timeline, (block,)).keep = event
+                        core.tracker.fence(timeline, (block,)).keep = (*timeline.caught,)
                         raise
+                    finally:
+                        timeline.caught.clear()
         if command is None:
             call: Any = handle._copy_in if to_device else handle._copy_out
             arguments = (memory, at) if to_device else (memory,)

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import pyopencl as cl
 from pyopencl import _cl
 
 from .errors import DeviceError
-
-# `enqueue_copy` works out which of these to call from its arguments, at a cost of about 1 µs.
-# With `Kernel._set_arg_buf` they are all that clmem uses of pyopencl's private names.
-write_buffer: Any = _cl._enqueue_write_buffer
-read_buffer: Any = _cl._enqueue_read_buffer
 
 STATUS: Any = cl.event_info.COMMAND_EXECUTION_STATUS
 RUNNING = int(cl.command_execution_status.RUNNING)
@@ -140,15 +135,34 @@ def barrier(queue: cl.CommandQueue, waits: list[cl.Event] | None) -> cl.Event:
     return cl.enqueue_barrier(queue, wait_for=waits)
 
 
-def caught(transfer: Any, queue: Any, *arguments: Any) -> Any:
-    """Return ``transfer(queue, *arguments)``, and leave the event on the queue's wrapper too.
+def caught_on(queue: Any) -> list[cl.Event]:
+    """Return where transfers on an `own` queue leave their events. The caller clears it."""
+    events: list[cl.Event] = queue._clmem_caught
+    return events
+
+
+def _catching(transfer: Any) -> Any:
+    """Wrap a host transfer so that its event is also left in `caught_on(queue)`.
 
     Ctrl-C strikes as a C call returns. The event would be dropped there, and would wait for the
-    transfer, holding the GIL: for ever, if Python has yet to open its gate. `extend` stores it
-    with no Python code in between.
+    transfer, holding the GIL: for ever, if Python has yet to open a gate ahead of it. `extend`
+    stores it with no Python code in between, which `enqueue_copy`, being Python, cannot do.
     """
-    queue._clmem_caught.extend(itertools.starmap(transfer, [(queue, *arguments)]))
-    return queue._clmem_caught[-1]
+
+    def call(*arguments: Any) -> Any:
+        events = arguments[0]._clmem_caught
+        events.extend(starmap(transfer, (arguments,)))
+        return events[-1]
+
+    return call
+
+
+write_buffer = _catching(_cl._enqueue_write_buffer)
+read_buffer = _catching(_cl._enqueue_read_buffer)
+write_rectangle = _catching(_cl._enqueue_write_buffer_rect)
+read_rectangle = _catching(_cl._enqueue_read_buffer_rect)
+write_image = _catching(_cl._enqueue_write_image)
+read_image = _catching(_cl._enqueue_read_image)
 
 
 def sharing(call: Any, events: list[cl.Event]) -> Any:

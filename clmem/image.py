@@ -51,18 +51,17 @@ class Image(Handle):
     def format(self) -> cl.ImageFormat:
         return self._format
 
-    def _whole(self, waits: Waits) -> dict[str, Any]:
-        region = self._shape[::-1]
-        origin = (0,) * len(region)
-        return {"origin": origin, "region": region, "wait_for": waits, "is_blocking": False}
+    def _whole(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return the origin and the region."""
+        return (0,) * len(self._shape), self._shape[::-1]
 
     def _copy_in(
         self, queue: cl.CommandQueue, waits: Waits, block: Block, source: Any, at: int
     ) -> Any:
-        return cl.enqueue_copy(queue, block.memory, source, **self._whole(waits))
+        return driver.write_image(queue, block.memory, *self._whole(), source, 0, 0, waits, False)
 
     def _copy_out(self, queue: cl.CommandQueue, waits: Waits, block: Block, target: Any) -> Any:
-        return cl.enqueue_copy(queue, target, block.memory, **self._whole(waits))
+        return driver.read_image(queue, block.memory, *self._whole(), target, 0, 0, waits, False)
 
 
 def allocate(

@@ -116,6 +116,8 @@ class Painter:
             except BaseException:
                 queue.finish()
                 raise
+            finally:
+                driver.caught_on(queue).clear()
         block.notes.fresh_writer, block.notes.is_painted = block.writer, True
 
     def is_unwritten(self, block: Block) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from .blocks import Block
+from .driver import read_rectangle, write_rectangle
 from .errors import ArgumentError
 from .fill import fill, value_bytes
 from .handle import Events, Handle, Waits
@@ -51,22 +52,15 @@ class Pitched(Handle):
     def _extent(self) -> int:
         return math.prod(self.shape[:-1]) * self._pitch
 
-    def _rectangle(self, block: Block, waits: Waits) -> dict[str, Any]:
-        row_bytes = self.shape[-1] * self.dtype.itemsize
-        return {
-            "buffer_origin": (block.start, 0),
-            "host_origin": (0, 0),
-            "region": (row_bytes, math.prod(self.shape[:-1])),
-            "buffer_pitches": (self._pitch,),
-            "host_pitches": (row_bytes,),
-            "wait_for": waits,
-            "is_blocking": False,
-        }
+    def _rectangle(self, block: Block) -> tuple[tuple[int, ...], ...]:
+        """Return the origins on the device and the host, the region, and the two pitches."""
+        row_bytes, rows = self.shape[-1] * self.dtype.itemsize, math.prod(self.shape[:-1])
+        return (block.start, 0), (0, 0), (row_bytes, rows), (self._pitch,), (row_bytes,)
 
     def _copy_in(
         self, queue: cl.CommandQueue, waits: Waits, block: Block, source: Any, at: int
     ) -> Any:
-        return cl.enqueue_copy(queue, block.memory, source, **self._rectangle(block, waits))
+        return write_rectangle(queue, block.memory, source, *self._rectangle(block), waits, False)
 
     def _copy_out(self, queue: cl.CommandQueue, waits: Waits, block: Block, target: Any) -> Any:
-        return cl.enqueue_copy(queue, target, block.memory, **self._rectangle(block, waits))
+        return read_rectangle(queue, block.memory, target, *self._rectangle(block), waits, False)

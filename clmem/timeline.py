@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from .blocks import Block, Shelf
-from .driver import own, status_of
+from .driver import caught_on, own, status_of
 
 # Finished commands are retired in batches of this many: asking about one that is still running
 # costs as much as half a launch.
@@ -51,8 +51,8 @@ class Timeline:
         self.queue = own(cl.CommandQueue.from_int_ptr(queue.int_ptr))
         out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.in_order = not self.queue.properties & out_of_order
-        # Where `driver.caught` leaves an event until it is on record.
-        self.caught: list[cl.Event] = vars(self.queue)["_clmem_caught"]
+        # Where a host transfer leaves its event until it is on record.
+        self.caught = caught_on(self.queue)
         # Has the pool retire what has ended. Call it with no lock held.
         self.refresh = refresh
 

@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import threading
+import time
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from clmem import copier
 
 from .conftest import stage_transfers
 from .isolated import isolated
+from .kinds import SHAPE, kind_named
 from .support import SOURCE, KiB, MiB, eventually, open_gate
 from .survival import assert_all_returns, collector_off, intrusion, must_not_wait_for
 
@@ -121,6 +123,35 @@ def test_real_signals_in_a_loop_leave_the_pool_sound():
                     one_round(pool, add, queue)
             if turn % 10 == 9:
                 assert_is_sound(pool, add, queue)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="The system has no interval timer.")
+@pytest.mark.parametrize("kind", ["buffer", "view", "pitched", "image", "fill"])
+@isolated
+def test_a_real_signal_does_not_wait_for_a_transfer_behind_unseen_work(kind):
+    """`intrusion` cannot strike as pyopencl returns an event, and dropping that one would wait."""
+    pool = clmem.Pool(check=False)
+    if kind == "fill":
+        # No driver fills with three bytes, so these are written from the host.
+        handle, expected = pool.empty(10, "S3"), b"abc"
+        transfers = [partial(handle.fill, expected)]
+    else:
+        handle, expected = kind_named(kind, pool.queue.device).make(pool), np.ones(SHAPE, np.int32)
+        out = pool.host.empty(SHAPE, np.int32)
+        transfers = [partial(handle.write, expected), partial(handle.read_async, out)]
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with collector_off():
+        for transfer in transfers * 150:
+            gate = cl.UserEvent(pool.context)
+            cl.enqueue_barrier(pool.queue, wait_for=[gate])
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 4e-4))
+                for _ in range(50):
+                    transfer()
+                time.sleep(10)
+            open_gate(gate)
+            pool.finish()
+    assert (handle.read() == expected).all()
 
 
 def stage_with_threads():

@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl as real
 
 from .device import Access
-from .objects import Event, Image, MemoryObjectHolder, NannyEvent, driver_call
+from .objects import Event, MemoryObjectHolder, NannyEvent, driver_call
 
 _KERNELS = {
     "add": lambda y, amount: np.add(y, amount, out=y),
@@ -47,6 +47,28 @@ def _enqueue_read_buffer(queue, memory, array, at=0, wait_for=None, is_blocking=
 
 
 @driver_call
+def _enqueue_write_buffer_rect(queue, memory, array, origin, _, region, pitches, __, *waiting):
+    rectangle = {"rows": region[1], "pitch": pitches[0]}
+    return _transfer(queue, memory, array, origin[0], *waiting, to_device=True, **rectangle)
+
+
+@driver_call
+def _enqueue_read_buffer_rect(queue, memory, array, origin, _, region, pitches, __, *waiting):
+    rectangle = {"rows": region[1], "pitch": pitches[0]}
+    return _transfer(queue, memory, array, origin[0], *waiting, to_device=False, **rectangle)
+
+
+@driver_call
+def _enqueue_write_image(queue, image, origin, region, array, row_pitch, slice_pitch, *waiting):
+    return _transfer(queue, image, array, 0, *waiting, to_device=True)
+
+
+@driver_call
+def _enqueue_read_image(queue, image, origin, region, array, row_pitch, slice_pitch, *waiting):
+    return _transfer(queue, image, array, 0, *waiting, to_device=False)
+
+
+@driver_call
 def enqueue_copy(queue, target, source, *, wait_for=None, is_blocking=True, **place):
     to_device, from_device = (isinstance(end, MemoryObjectHolder) for end in (target, source))
     if to_device and from_device:
@@ -58,13 +80,7 @@ def enqueue_copy(queue, target, source, *, wait_for=None, is_blocking=True, **pl
             "copy", queue, wait_for, [read, write], lambda: np.copyto(write.bytes, read.bytes)
         )
     memory, array = (target, source) if to_device else (source, target)
-    at, rectangle = 0, {}
-    if "region" in place and not isinstance(memory, Image):
-        at = place["buffer_origin"][0]
-        rectangle = {"rows": place["region"][1], "pitch": place["buffer_pitches"][0]}
-    return _transfer(
-        queue, memory, array, at, wait_for, is_blocking, to_device=to_device, **rectangle
-    )
+    return _transfer(queue, memory, array, 0, wait_for, is_blocking, to_device=to_device)
 
 
 @driver_call
