@@ -14,6 +14,7 @@ import peers
 import pyopencl as cl
 import pyopencl.array
 from harness import PEER, Case
+from inputs import Inputs
 from peers import FACTOR, SOURCE, Floats
 
 import clmem
@@ -24,14 +25,6 @@ Step = Callable[[Floats], Floats]
 
 _GROUP = 64
 _THREADS = 8
-
-
-def _values(count: int) -> Floats:
-    return np.random.default_rng(0).random(count, np.float32)
-
-
-def _equals(expected: Floats) -> Callable[[Any], bool]:
-    return lambda result: np.array_equal(result, expected)
 
 
 def _repeat(step: Step, arrays: Sequence[Floats]) -> Callable[[int], Floats]:
@@ -55,28 +48,38 @@ def _round_trip(pool: clmem.Pool, queue: Any = None, local_size: Any = None) -> 
     return step
 
 
-def launch(pool: clmem.Pool, program: cl.Program) -> Case:
-    queue, values, kernel = pool.queue, _values(64), pool.build(SOURCE).scale
-    x, y = pool.upload(values), pool.zeros(64, np.float32)
-    source, target = (pyopencl.array.to_device(queue, values) for _ in range(2))
+def launch(changes: bool, pool: clmem.Pool, program: cl.Program) -> Case:
+    """Two launches by turns. With `changes`, they have no argument in common."""
+    queue, values, kernel = pool.queue, Inputs(64).values, pool.build(SOURCE).scale
+    buffers = [(pool.upload(values), pool.zeros(64, np.float32)) for _ in range(2)]
+    arrays = [[pyopencl.array.to_device(queue, values) for _ in "xy"] for _ in range(2)]
+    turns, factors = (0, int(changes)), [2.0, 3.0]
 
-    def ours(count: int) -> Floats:
-        for _ in range(count):
-            pool.run(kernel, 64, x, y, FACTOR)
-        return y.read()
+    def ours(count: int) -> list[Floats]:
+        calls = [(*buffers[turn], factors[turn]) for turn in turns]
+        for x, y, factor in calls * count:
+            pool.run(kernel, 64, x, y, factor)
+        return [buffers[turn][1].read() for turn in set(turns)]
 
-    def theirs(plain: cl.Kernel, factor: Any, count: int) -> Floats:
-        a, b = source.data, target.data
-        for _ in range(count):
-            plain(queue, (64,), None, a, b, factor)
-        return target.get()
+    def theirs(plain: cl.Kernel, scalar: Any, count: int) -> list[Floats]:
+        calls = [(*(array.data for array in arrays[turn]), scalar(factors[turn])) for turn in turns]
+        for x, y, factor in calls * count:
+            plain(queue, (64,), None, x, y, factor)
+        return [arrays[turn][1].get() for turn in set(turns)]
+
+    def renew() -> None:
+        factors[:] = [factor + 2 for factor in factors]
+
+    def is_right(results: list[Floats]) -> bool:
+        return np.array_equal(results, [values * factors[turn] for turn in set(turns)])
 
     contenders = {
         "clmem": ours,
-        "typed call": functools.partial(theirs, peers.typed_kernel(program), FACTOR),
-        "ordinary call": functools.partial(theirs, cl.Kernel(program, "scale"), np.float32(FACTOR)),
+        "typed call": functools.partial(theirs, peers.typed_kernel(program), float),
+        "ordinary call": functools.partial(theirs, cl.Kernel(program, "scale"), np.float32),
     }
-    return Case("launch", contenders, _equals(values * FACTOR))
+    name = f"launch, {'new' if changes else 'same'} arguments"
+    return Case(name, contenders, is_right, renew, len(turns))
 
 
 def allocate(pool: clmem.Pool, program: cl.Program) -> Case:
@@ -94,27 +97,35 @@ def allocate(pool: clmem.Pool, program: cl.Program) -> Case:
 
     allocators = peers.allocators(pool.queue).items()
     contenders = {name: functools.partial(theirs, allocator) for name, allocator in allocators}
-    return Case("empty and release", {"clmem": ours, **contenders}, lambda size: size >= 4096)
+    contenders = {"clmem": ours, **contenders}
+    return Case("empty and release", contenders, lambda size: size >= 4096, lambda: None)
 
 
 def arithmetic(pool: clmem.Pool, program: cl.Program) -> Case:
-    values = _values(256)
+    inputs = Inputs(256)
+    arrays = {
+        name: pyopencl.array.to_device(pool.queue, inputs.values, allocator)
+        for name, allocator in {"clmem": pool, **peers.allocators(pool.queue)}.items()
+    }
 
     def add(x: pyopencl.array.Array, count: int) -> Floats:
         for _ in range(count):
             result = x + x
         return result.get()
 
-    contenders = {
-        name: functools.partial(add, pyopencl.array.to_device(pool.queue, values, allocator))
-        for name, allocator in {"clmem": pool, **peers.allocators(pool.queue)}.items()
-    }
-    return Case("x + x", contenders, _equals(values + values))
+    def renew() -> None:
+        inputs.renew()
+        for x in arrays.values():
+            x.set(inputs.values)
+
+    contenders = {name: functools.partial(add, x) for name, x in arrays.items()}
+    return Case("x + x", contenders, lambda sums: np.array_equal(sums, 2 * inputs.values), renew)
 
 
 def loop(nbytes: int, drifts: bool, pool: clmem.Pool, program: cl.Program) -> Case:
     """Upload, launch and read back. Drifting sizes wander between half of `nbytes` and all."""
-    queue, kernel, values = pool.queue, peers.typed_kernel(program), _values(nbytes // 4)
+    queue, kernel, inputs = pool.queue, peers.typed_kernel(program), Inputs(nbytes // 4)
+    values = inputs.values
     counts = [len(values)]
     if drifts:
         shares = np.random.default_rng(1).uniform(0.5, 1, 16 if nbytes <= 16 << 20 else 3)
@@ -123,8 +134,14 @@ def loop(nbytes: int, drifts: bool, pool: clmem.Pool, program: cl.Program) -> Ca
     local_size = (_GROUP,) if drifts else None
     ours, bare = pool.host.copy(values), peers.pinned(queue, len(values))
     bare[:] = values
+    inputs.copies += (ours, bare)
+    title = f"loop, {format_size(nbytes)}{', drifting' if drifts else ''}"
 
     def over(array: Floats, step: Step) -> Callable[[int], Floats]:
+        for count in counts:  # A timed sample shows only its last round.
+            inputs.renew()
+            if not inputs.is_right(step(array[:count]), count):
+                raise SystemExit(f"{title}: a round of {count} values gave a wrong result.")
         return _repeat(step, [array[:count] for count in counts])
 
     contenders = {
@@ -134,15 +151,18 @@ def loop(nbytes: int, drifts: bool, pool: clmem.Pool, program: cl.Program) -> Ca
             name: over(values, peers.round_trip(queue, kernel, allocator, local_size))
             for name, allocator in peers.allocators(queue).items()
         },
+        f"{PEER}, eager": over(
+            values, peers.eager_round_trip(queue, kernel, peers.allocators(queue)[PEER], local_size)
+        ),
         "floor": over(bare, peers.floor(queue, kernel, len(values), local_size)),
     }
-    name = f"loop, {format_size(nbytes)}{', drifting' if drifts else ''}"
-    return Case(name, contenders, _equals(values[: counts[-1]] * FACTOR), len(counts))
+    is_right = functools.partial(inputs.is_right, count=counts[-1])
+    return Case(title, contenders, is_right, inputs.renew, len(counts))
 
 
 def two_queues(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
     """One queue copies and another computes. The peers order them by hand."""
-    queue, other, values = pool.queue, cl.CommandQueue(pool.context), _values(nbytes // 4)
+    queue, other, inputs = pool.queue, cl.CommandQueue(pool.context), Inputs(nbytes // 4)
     kernel, plain = pool.build(SOURCE).scale, peers.typed_kernel(program)
 
     def ours(array: Floats) -> Floats:
@@ -159,13 +179,13 @@ def two_queues(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
         return result
 
     steps = {name: functools.partial(theirs, a) for name, a in peers.allocators(queue).items()}
-    contenders = {name: _repeat(step, [values]) for name, step in {"clmem": ours, **steps}.items()}
-    return Case(f"two queues, {format_size(nbytes)}", contenders, _equals(values * FACTOR))
+    contenders = {name: _repeat(s, [inputs.values]) for name, s in {"clmem": ours, **steps}.items()}
+    return Case(f"two queues, {format_size(nbytes)}", contenders, inputs.is_right, inputs.renew)
 
 
 def threads(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
     """A queue for each thread. They share one clmem pool; peers need a pool and kernel each."""
-    queues, values = [cl.CommandQueue(pool.context) for _ in range(_THREADS)], _values(nbytes // 4)
+    queues, inputs = [cl.CommandQueue(pool.context) for _ in range(_THREADS)], Inputs(nbytes // 4)
     steps: dict[str, list[Step]] = {"clmem": [_round_trip(pool, queue) for queue in queues]}
     for queue in queues:
         for name, allocator in peers.allocators(queue).items():
@@ -174,12 +194,14 @@ def threads(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
 
     def together(each: list[Step], count: int) -> list[Floats]:
         with ThreadPoolExecutor(_THREADS) as executor:
-            return list(executor.map(lambda step: _repeat(step, [values] * 8)(count), each))
+            return list(executor.map(lambda step: _repeat(step, [inputs.values] * 8)(count), each))
+
+    def is_right(results: list[Floats]) -> bool:
+        return all(map(inputs.is_right, results))
 
     contenders = {name: functools.partial(together, each) for name, each in steps.items()}
-    is_right = _equals(values * FACTOR)
     name = f"{_THREADS} threads, {format_size(nbytes)}"
-    return Case(name, contenders, lambda results: all(map(is_right, results)), 8 * _THREADS)
+    return Case(name, contenders, is_right, inputs.renew, 8 * _THREADS)
 
 
 def stream(pool: clmem.Pool, program: cl.Program) -> Case:
@@ -188,20 +210,24 @@ def stream(pool: clmem.Pool, program: cl.Program) -> Case:
     chunks, results, steps = example["workload"](pool)
 
     def play(queues: int, count: int) -> Floats:
-        results[-1][-1] = np.nan
         for _ in range(count):
             example["stream"](pool, chunks, results, queues=queues, steps=steps)
         return results[-1]
 
-    expected = chunks[-1] * float(example["GROWTH"]) ** steps
+    def renew() -> None:
+        chunks[-1][-1] += 1
+
+    def is_right(result: Floats) -> bool:
+        return np.allclose(result, chunks[-1] * float(example["GROWTH"]) ** steps, rtol=1e-3)
+
     contenders = {"clmem": functools.partial(play, 2), "one queue": functools.partial(play, 1)}
     name = f"stream, {len(chunks)} x {format_size(chunks[0].nbytes)}"
-    return Case(name, contenders, lambda result: np.allclose(result, expected, rtol=1e-3))
+    return Case(name, contenders, is_right, renew)
 
 
 def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -> Case:
     """Play a trace on a fresh pool, and fill every buffer. The time is for the whole trace."""
-    queue, one = pool.queue, np.uint8(1)
+    queue, value = pool.queue, np.uint8(1)
     operations = [operation for operation in read_trace(path, print) if operation.nbytes][:rows]
     peak_live = max(operation.live for operation in operations)
     last = [operation for operation in operations if operation.allocates][-1]
@@ -213,7 +239,7 @@ def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -
             for operation in operations:
                 if operation.allocates:
                     live[operation.id] = buffer = fresh.empty(operation.nbytes, np.uint8)
-                    buffer.fill(1)
+                    buffer.fill(int(value))
                     if operation is last:
                         result = buffer.read()
                 else:
@@ -227,7 +253,7 @@ def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -
         for operation in operations:
             if operation.allocates:
                 live[operation.id] = buffer = allocator(operation.nbytes)
-                cl.enqueue_fill_buffer(queue, buffer, one, 0, operation.nbytes)
+                cl.enqueue_fill_buffer(queue, buffer, value, 0, operation.nbytes)
                 if operation is last:
                     cl.enqueue_copy(queue, result, buffer)
             else:
@@ -240,6 +266,10 @@ def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -
     def note(name: str, peak: int, allocations: int) -> None:
         facts[name] = {"peak_over_live": peak / peak_live, "driver_allocations": allocations}
 
+    def renew() -> None:
+        nonlocal value
+        value = np.uint8(value % 250 + 1)
+
     def repeat(play: Callable[[], Any], count: int) -> Any:
         return [play() for _ in range(count)][-1]
 
@@ -247,6 +277,4 @@ def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -
     contenders = {
         name: functools.partial(repeat, p) for name, p in {"clmem": ours, **plays}.items()
     }
-    return Case(
-        f"trace {path.stem}", contenders, lambda result: bool((result == 1).all()), 1, facts
-    )
+    return Case(f"trace {path.stem}", contenders, lambda r: (r == value).all(), renew, 1, facts)

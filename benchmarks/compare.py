@@ -24,7 +24,7 @@ def all_cases(tiny: bool) -> dict[str, list[Any]]:
     sizes = [4 * KiB] if tiny else [4 * KiB, 64 * KiB, MiB, 16 * MiB, 256 * MiB]
     traces = sorted((Path(__file__).parent / "traces").glob("*.csv"))
     return {
-        "launch": [cases.launch],
+        "launch": [partial(cases.launch, changes) for changes in (False, True)],
         "allocate": [cases.allocate],
         "arithmetic": [cases.arithmetic],
         "loop": [partial(cases.loop, size, False) for size in sizes],

@@ -18,6 +18,8 @@ class Case:
     name: str
     contenders: dict[str, Callable[[int], Any]]
     is_right: Callable[[Any], bool]
+    # Called before each sample, untimed, to make every earlier result a wrong one.
+    renew: Callable[[], None]
     # One operation may stand for several, such as a cycle of sizes.
     steps: int = 1
     # What to report besides time, by contender.
@@ -54,6 +56,7 @@ def measure(case: Case, rounds: int, sample_seconds: float) -> dict[str, Any]:
 
 
 def _sample(case: Case, name: str, count: int) -> float:
+    case.renew()
     started = time.perf_counter()
     result = case.contenders[name](count)
     seconds = time.perf_counter() - started

@@ -51,6 +51,23 @@ def round_trip(
     return step
 
 
+def eager_round_trip(
+    queue: cl.CommandQueue, kernel: cl.Kernel, allocate: Allocate, local_size: Any = None
+) -> Callable[[Floats], Floats]:
+    """The same, tuned: the upload is not waited for, so the array must not change meanwhile."""
+
+    def step(array: Floats) -> Floats:
+        x, y = allocate(array.nbytes), allocate(array.nbytes)
+        upload = cl.enqueue_copy(queue, x, array, is_blocking=False)
+        kernel(queue, array.shape, local_size, x, y, FACTOR)
+        result = np.empty_like(array)
+        cl.enqueue_copy(queue, result, y)
+        del upload  # Only now, because dropping this event waits for it.
+        return result
+
+    return step
+
+
 def pinned(queue: cl.CommandQueue, count: int) -> Floats:
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
     memory = cl.Buffer(queue.context, flags, 4 * count)
