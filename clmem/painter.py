@@ -93,7 +93,8 @@ class Painter:
                     queue, new, old, byte_count=block.nbytes, src_offset=block.start, wait_for=waits
                 )
 
-            self._core.tracker.enqueue(timeline, (), (block,), move, keep=old)
+            self._core.tracker.enqueue(timeline, (), (block,), move, keep=(old, new))
+            block.notes.is_painted = False
             block.memory, block.start, block.notes.is_fresh = new, 0, False
             self._paint(block, timeline, self._guards(block, block.nbytes))
 
