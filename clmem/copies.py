@@ -74,7 +74,7 @@ def copy(
                     except cl.Error:
                         pass  # The long way tries again, and knows what to do if that fails too.
                     except BaseException:
-                        core.tracker.fence(timeline, (block,)).keep = (*timeline.caught,)
+                        core.tracker.cover(timeline, (block,), (block,) if to_device else ())
                         raise
                     finally:
                         timeline.caught.clear()

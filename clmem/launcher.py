@@ -66,8 +66,7 @@ def launch(global_size, local_size, global_offset, queue, arguments):
         except REFUSALS:
             return None
         except BaseException:
-            # Ctrl-C: the command may be on the queue without being on record.
-            core.tracker.fence(timeline, ({reads} {writes}))
+            core.tracker.cover(timeline, ({reads}), ({writes}))
             raise
     if len(timeline.commands) > timeline.retire_above or not core.is_watched:
         core.tend(timeline)

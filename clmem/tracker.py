@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl as cl
 
-from . import ordering
+from . import driver, ordering
 from .blocks import Block
 from .cache import Cache
 from .driver import STATUS, describe_status, status_of, synchronize
@@ -80,8 +81,7 @@ class Tracker:
         except (cl.Error, Error):
             raise
         except BaseException:
-            # Ctrl-C: the command may be on the queue without being on record.
-            self.fence(timeline, (*reads, *writes)).keep = (keep, *timeline.caught)
+            self.cover(timeline, reads, writes, keep)
             raise
         finally:
             timeline.caught.clear()
@@ -89,6 +89,20 @@ class Tracker:
         if len(timeline.commands) > timeline.retire_above:
             self.retire(timeline)
         return command
+
+    def cover(
+        self,
+        timeline: Timeline,
+        reads: Sequence[Block],
+        writes: Sequence[Block],
+        keep: object = None,
+    ) -> None:
+        """Stand in for a command that Ctrl-C may have left on the queue but not on record."""
+        self.fence(timeline, (*reads, *writes)).keep = (keep, *timeline.caught)
+        # Readers do not wait for a fence, so a second marker makes it a write.
+        if writes := [block for block in writes if not block.failure]:
+            with contextlib.suppress(cl.Error, Error):
+                self.enqueue(timeline, (), writes, driver.marker)
 
     def fence(self, timeline: Timeline, blocks: Sequence[Block]) -> Command:
         """Count all that is on the queue so far as a use of `blocks`."""

@@ -20,6 +20,7 @@ from clmem import copier
 from .conftest import stage_transfers
 from .isolated import isolated
 from .kinds import SHAPE, kind_named
+from .launching import let_overtake
 from .support import SOURCE, KiB, MiB, eventually, open_gate
 from .survival import assert_all_returns, collector_off, intrusion, must_not_wait_for
 
@@ -152,6 +153,32 @@ def test_a_real_signal_does_not_wait_for_a_transfer_behind_unseen_work(kind):
             open_gate(gate)
             pool.finish()
     assert (handle.read() == expected).all()
+
+
+@pytest.mark.parametrize("name", ["fill", "write", "run"])
+def test_an_interrupted_write_comes_before_the_next_read_or_not_at_all(make_pool, make_queue, name):
+    pool, other = make_pool(check=False), make_queue()
+    x, early = pool.empty(1, np.int32), pool.host.empty(1, np.int32)
+    write = {
+        "fill": partial(x.fill, 1),
+        "write": partial(x.write, np.int32([1])),
+        "run": partial(pool.run, pool.build(SOURCE).add, 1, x, 1),
+    }[name]
+    for step in itertools.count():
+        x.fill(0)
+        pool.finish()
+        gate = cl.UserEvent(pool.context)
+        cl.enqueue_barrier(pool.queue, wait_for=[gate])
+        with contextlib.suppress(KeyboardInterrupt), intrusion(step, press_ctrl_c) as reached:
+            write()
+        x.read_async(early, queue=other)
+        let_overtake(other)
+        open_gate(gate)
+        pool.finish()
+        assert early == x.read(), reached
+        if not reached:
+            break
+    assert step > 3
 
 
 def stage_with_threads():
