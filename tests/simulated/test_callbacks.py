@@ -61,7 +61,8 @@ def test_a_callback_for_earlier_work_frees_nothing_that_is_busy_again(world):
 
         open_gate(second)
         assert eventually(lambda: device.held_bytes() == 0)
-        assert (out == 2).all()
+        # What was read shows once its event is dropped, which may follow the memory's release.
+        assert eventually(lambda: (out == 2).all())
 
 
 def test_a_dropped_pool_frees_its_memory_once_its_work_ends(world):
