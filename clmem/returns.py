@@ -77,15 +77,18 @@ class Returns:
     def _take_back(self, block: Block) -> None:
         core = self._core
         if block.lent:
-            self.unfenced[block] = None
-            block.regions = ()
-            block.home = None if block.failure else self.sole_timeline
+            self._note_unseen_uses(block)
             if core.checker:
                 core.checker.inspect_returned(block)
         self._cache.take_back(block)
         self.reshelve(block)
         for recorder in core.recorders:
             recorder.freed(block, self._cache.reserved)
+
+    def _note_unseen_uses(self, block: Block) -> None:
+        self.unfenced[block] = None
+        block.regions = ()
+        block.home = None if block.failure else self.sole_timeline
 
     def reshelve(self, block: Block) -> None:
         """Put an ownerless block where it belongs now."""
@@ -157,9 +160,11 @@ class Returns:
         doomed = set(self.doomed)
         for block in cache.blocks:
             shelves.add(block.origin or self.doomed)
-            block.shelf = None
             if block.lease is not None and block.lease.block is not block:
                 block.lease = None
+            if block.lent and block.shelf is None and not block.is_owned:
+                self._note_unseen_uses(block)
+            block.shelf = None
             for lease in (block.lease, *block.loans):
                 if lease is not None and lease() is None:
                     core.inbox.append(lease)

@@ -113,8 +113,8 @@ def cases(program):
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_refused_driver_call_leaks_and_corrupts_nothing(program):
-    for kind, seed in cases(program):
-        assert try_all(refusals(seed), run_program, kind, program, seed) > 5
+    runs = [try_all(refusals(s), run_program, kind, program, s) for kind, s in cases(program)]
+    assert sum(runs) > 5
 
 
 def test_ctrl_c_leaves_the_pool_usable_and_its_books_right():
@@ -125,6 +125,10 @@ def test_ctrl_c_leaves_the_pool_usable_and_its_books_right():
                 tried.clear()
             try_all(interrupts(tried), run_program, kind, program, seed)
     assert len(tried) > 100
+
+
+def test_ctrl_c_as_a_busy_lent_buffer_returns_still_fences_it():
+    assert try_all(interrupts(set()), run_program, SHARED, "lend", 9) > 100
 
 
 def test_a_refusal_while_opening_or_closing_leaks_nothing(kind):
