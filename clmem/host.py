@@ -122,6 +122,7 @@ class _HostShortage(Shortage[Owner]):
         return beyond if beyond > 0 else self._nbytes
 
     def is_worth_waiting(self) -> bool:
+        self._core.locked(self._core.tracker.flush)
         self._heap.refresh(thorough=True)
         return self._core.locked(self._heap.pending_would_make_room, self._nbytes)
 

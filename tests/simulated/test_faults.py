@@ -131,6 +131,10 @@ def test_ctrl_c_as_a_busy_lent_buffer_returns_still_fences_it():
     assert try_all(interrupts(set()), run_program, SHARED, "lend", 9) > 100
 
 
+def test_a_wait_for_pinned_memory_starts_a_transfer_whose_flush_was_refused():
+    assert try_all(refusals(22), run_program, DISCRETE, "transfer", 22) > 20
+
+
 def test_a_refusal_while_opening_or_closing_leaks_nothing(kind):
     assert try_all(refusals(0), open_and_close, kind) > 10
 
