@@ -130,6 +130,7 @@ def test_a_buffer_resized_to_nothing_is_a_null_pointer(pool, run, kinds):
     x, y = pool.upload(VALUES), pool.zeros(1, np.int32)
     for size in (N, 0, 1, 0):
         x.resize(size)
+        x.fill(1)
         run(kinds.is_null, 1, x, y)
         assert y.read() == (size == 0)
 
