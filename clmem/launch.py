@@ -205,7 +205,10 @@ def _set_arguments(
         for parameter, packed in arguments.values:
             raw._set_arg_buf(parameter.index, packed)
         for parameter, value in settings:
-            raw.set_arg(parameter.index, value)
+            if value is None:  # In pyopencl 2024.3, `set_arg` refuses it.
+                raw._set_arg_null(parameter.index)
+            else:
+                raw.set_arg(parameter.index, value)
         for memory, parts in regions.items():
             # A buffer and a sub-buffer of it must not meet in one launch, so it is all or none.
             made: dict[int, Any] = {} if _needs_sub_buffers(parts) else {0: memory}
