@@ -45,6 +45,7 @@ class Traits:
     has_own_memory: bool
     is_cpu: bool
     # How long a wait spins at first. Intel's CPU runtime slows down beside a spinning thread.
+    # Other CPU drivers get longer, because on a CPU the rest of the wait sleeps.
     spin_turns: int
     # NVIDIA: releasing any buffer waits for the running kernel, and pyopencl holds the GIL.
     release_waits: bool
@@ -76,7 +77,7 @@ def traits_of(device: cl.Device) -> Traits:
         alignment=device.mem_base_addr_align // 8,
         has_own_memory=not shares_memory,
         is_cpu=is_cpu,
-        spin_turns=20 if is_cpu and "Intel" in platform else 200,
+        spin_turns=(20 if "Intel" in platform else 2000) if is_cpu else 200,
         release_waits="NVIDIA" in platform,
         hold_sub_buffers="NVIDIA" not in platform,
         arm_only_running="Intel" in platform,
