@@ -215,14 +215,12 @@ def stream(pool: clmem.Pool, program: cl.Program) -> Case:
         return results[-1]
 
     def renew() -> None:
-        chunks[-1][-1] += 1
+        results[-1][-1] = np.nan
 
-    def is_right(result: Floats) -> bool:
-        return np.allclose(result, chunks[-1] * float(example["GROWTH"]) ** steps, rtol=1e-3)
-
+    expected = chunks[-1] * float(example["GROWTH"]) ** steps
     contenders = {"clmem": functools.partial(play, 2), "one queue": functools.partial(play, 1)}
     name = f"stream, {len(chunks)} x {format_size(chunks[0].nbytes)}"
-    return Case(name, contenders, is_right, renew)
+    return Case(name, contenders, lambda result: np.allclose(result, expected, rtol=1e-3), renew)
 
 
 def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -> Case:
