@@ -158,6 +158,8 @@ def _catching(transfer: Any) -> Any:
     return call
 
 
+# These are private to pyopencl, as are `Kernel._set_arg_buf` and `_set_arg_null`. They also save
+# the 1 µs that `enqueue_copy` takes to choose among them.
 write_buffer = _catching(_cl._enqueue_write_buffer)
 read_buffer = _catching(_cl._enqueue_read_buffer)
 write_rectangle = _catching(_cl._enqueue_write_buffer_rect)
