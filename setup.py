@@ -21,7 +21,7 @@ class BuildEngine(build_ext):
     def build_extensions(self) -> None:
         toolchain.require_python_headers()
         if not toolchain.has_compiler():
-            self.compiler = toolchain.zig_compiler()
+            self.compiler = toolchain.zig_compiler(self.include_dirs, self.library_dirs)
         self.parallel = self.parallel or os.cpu_count()
         # Translating here and not before setup() keeps the C out of the sdist.
         translated = cythonize(  # type: ignore[no-untyped-call]

@@ -46,23 +46,28 @@ def has_compiler() -> bool:
     return True
 
 
-def zig_compiler() -> CCompiler:
+def zig_compiler(include_dirs: list[str], library_dirs: list[str]) -> CCompiler:
     if importlib.util.find_spec("ziglang") is None:
         raise PlatformError(
             "clmem found no working C compiler. Install one, or run `pip install ziglang`."
         )
     # Zig's default is this very CPU, and pip's cached wheel may be used on another.
     zig = [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
-    link = [*zig, "-shared"]
+    # Without -O2, the link first builds Zig's debugging runtime.
+    link = [*zig, "-shared", "-O2"]
     if sys.platform == "darwin":
         link += ["-undefined", "dynamic_lookup"]
     compiler = UnixCCompiler()
-    # Python's own flags are for the compiler that built it, and Zig rejects some.
-    compiler.set_executables(compiler_so=[*zig, "-fPIC", "-fwrapv", "-DNDEBUG"], linker_so=link)
-    compiler.add_include_dir(get_python_inc())
+    # Python's own flags are left out: they are for the compiler that built it.
+    compiler.set_executables(compiler_so=[*zig, "-fPIC"], linker_so=link)  # type: ignore[arg-type]
+    if sys.platform == "win32" and sys.maxsize > 2**32:
+        # Older Pythons' headers define this for Microsoft's compiler alone.
+        compiler.define_macro("MS_WIN64", "")
+    compiler.set_include_dirs(include_dirs)
+    compiler.set_library_dirs(library_dirs)
     return compiler
 
 
 def compile_flags() -> list[str]:
     """These end the command line, so the user's come again in order to win."""
-    return ["-O2", "-g0", *shlex.split(os.environ.get("CFLAGS", ""))]
+    return ["-O2", "-g0", "-fwrapv", "-DNDEBUG", *shlex.split(os.environ.get("CFLAGS", ""))]
