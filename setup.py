@@ -14,7 +14,14 @@ sys.path.insert(0, str(Path(__file__).absolute().parent / "build_support"))
 import toolchain
 
 ENGINE = Path("clmem/engine")
-DIRECTIVES = {"language_level": 3, "annotation_typing": False, "auto_pickle": False}
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,
+    "auto_pickle": False,
+    "binding": False,
+    "cdivision": True,
+    "nonecheck": True,
+}
 
 
 class BuildEngine(build_ext):

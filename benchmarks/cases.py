@@ -19,7 +19,7 @@ from peers import FACTOR, SOURCE, Floats
 
 import clmem
 from clmem.sizes import format_size
-from clmem.traces.reader import read_trace
+from clmem.diagnostics.traces.reader import read_trace
 
 Step = Callable[[Floats], Floats]
 

@@ -3,8 +3,6 @@
 The names below are the whole public interface. The modules behind them may change.
 """
 
-from .arguments import In, InOut, Out
-from .buffer import Buffer
 from .errors import (
     ArgumentError,
     BuildError,
@@ -16,12 +14,14 @@ from .errors import (
     ReleasedError,
     UninitializedError,
 )
-from .image import Image
-from .installation import install
-from .pitched import Pitched
+from .interop.installation import install
+from .memory.buffer import Buffer
+from .memory.image import Image
+from .memory.pitched import Pitched
+from .memory.scope import Scope
 from .pool import Pool
-from .program import Kernel, Program
-from .scope import Scope
+from .programs.arguments import In, InOut, Out
+from .programs.program import Kernel, Program
 from .stats import Stats
 
 __all__ = [

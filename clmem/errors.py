@@ -17,6 +17,10 @@ class ArgumentError(Error, TypeError, ValueError):
     """A call was refused because of its arguments, and changed nothing."""
 
 
+class ResizedError(ArgumentError):
+    """A call lost a race with a resize."""
+
+
 class ReleasedError(Error, ValueError):
     """A handle was used after its release."""
 
@@ -39,6 +43,10 @@ class BuildError(Error, RuntimeError):
 
 class DeviceError(Error, RuntimeError):
     """There is no device, a command failed, or the process has forked."""
+
+
+class DriverShortageError(DeviceError):
+    """The driver said that it is out of memory, which the recovery ladder may mend."""
 
 
 class OutOfBoundsError(Error, IndexError):

@@ -1,16 +1,16 @@
-"""Shapes and dtypes: checking them once, and naming dtypes as OpenCL C does."""
+"""Shapes and dtypes: checking them, and naming dtypes as OpenCL C does."""
 
 from __future__ import annotations
 
 import math
 import operator
+import struct
 import sys
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
-import pyopencl as cl
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 from pyopencl import cltypes
 
 from .errors import ArgumentError
@@ -24,25 +24,13 @@ SCALAR_DTYPES: dict[str, np.dtype[Any]] = {
 _ELEMENTS = {dtype: name for name, dtype in SCALAR_DTYPES.items()}
 _ELEMENTS |= {vector: _ELEMENTS[np.dtype(base)] for (base, _), vector in cltypes.vec_types.items()}
 
+# Standard sizes, with which struct checks every range.
+PACKERS = {
+    name: struct.Struct(f"={code}").pack
+    for name, code in zip(SCALAR_DTYPES, "bBhHiIqQefd", strict=True)
+}
+
 _MOST_AXES = 32
-_MOST_LAYOUTS = 4096
-layouts: dict[Any, Layout] = {}
-
-
-class Layout:
-    """A checked shape and dtype. `element` is the dtype's `element_of`."""
-
-    __slots__ = ("dtype", "element", "nbytes", "shape", "size")
-
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.shape = shape
-        self.dtype = dtype
-        self.size = math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize
-        self.element = element_of(dtype)
-
-    def __str__(self) -> str:
-        return f"{self.shape} of {dtype_name(self.dtype)}"
 
 
 def element_of(dtype: np.dtype[Any]) -> str | None:
@@ -56,24 +44,11 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return str(dtype)
 
 
-def layout_of(shape: Any, dtype: DTypeLike) -> Layout:
-    # 2.0 and True equal integers, but must not pass for them because those were seen first.
-    if type(shape) is not int:
-        for extent in shape if type(shape) is tuple else (None,):
-            if type(extent) is not int:
-                return _new_layout(shape, dtype)
-    try:
-        return layouts[shape, dtype]
-    except KeyError:
-        if len(layouts) >= _MOST_LAYOUTS:
-            layouts.clear()
-    except TypeError:  # A dtype that is given as a list or a dict.
-        return _new_layout(shape, dtype)
-    layout = layouts[shape, dtype] = _new_layout(shape, dtype)
-    return layout
+def describe_layout(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
+    return f"{shape} of {dtype_name(dtype)}"
 
 
-def _new_layout(shape: Any, dtype: DTypeLike) -> Layout:
+def checked_layout(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:
     extents = integers(shape)
     if extents is None or any(extent < 0 for extent in extents):
         raise ArgumentError(
@@ -96,7 +71,7 @@ def _new_layout(shape: Any, dtype: DTypeLike) -> Layout:
     ):
         raise ArgumentError(f"shape {shape!r} has more axes, or longer ones, than an array can.")
     # As in NumPy, a dtype's own shape joins the array's.
-    return Layout(extents + checked.shape, checked.base)
+    return extents + checked.shape, checked.base
 
 
 def integers(value: Any) -> tuple[int, ...] | None:
@@ -111,16 +86,22 @@ def integers(value: Any) -> tuple[int, ...] | None:
     return None
 
 
-def as_array(value: Any, caller: str) -> NDArray[Any]:
-    if type(value) is np.ndarray:
-        return value
-    # NumPy would take device memory for a sequence, and fetch it item by item.
-    if isinstance(value, cl.MemoryObjectHolder) or hasattr(value, "queue"):
-        raise ArgumentError(
-            f"{caller} needs an array on the host, not a {type(value).__name__}. "
-            "Pass device memory to run() as it is, and copy it with copy_from()."
+def mismatch_error(
+    caller: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    wanted_shape: tuple[int, ...],
+    wanted_dtype: np.dtype[Any],
+) -> ArgumentError:
+    """Return the error for a host array that does not go with the buffer of a transfer."""
+    if dtype != wanted_dtype:
+        is_source = caller.startswith("write")
+        fix = "Convert it with array.astype(buffer.dtype)" if is_source else "Give out that dtype"
+        return ArgumentError(
+            f"{caller}: the array holds {dtype_name(dtype)}, but the buffer holds "
+            f"{dtype_name(wanted_dtype)}. {fix}."
         )
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"{caller} needs a NumPy array: {error}") from None
+    return ArgumentError(
+        f"{caller}: the array's shape is {shape}, but the buffer needs {wanted_shape}. "
+        "Reshape the array. For a part of a plain buffer, slice it."
+    )

@@ -1,4 +1,4 @@
-"""Byte counts: reading them, printing them and rounding them to size classes."""
+"""Byte counts: reading, printing and rounding them."""
 
 from __future__ import annotations
 
@@ -41,13 +41,6 @@ def format_size(nbytes: int) -> str:
     power = min((nbytes.bit_length() - 1) // 10, 6)
     whole, tenths = divmod((20 * nbytes // 1024**power + 1) // 2, 10)
     return f"{whole}{f'.{tenths}' if tenths else ''} {'KMGTPE'[power - 1]}iB"
-
-
-def size_class(nbytes: int) -> int:
-    """Round up to one of four classes per doubling. Powers of two stay exact."""
-    if nbytes <= 8:
-        return nbytes
-    return ((nbytes - 1) | ((1 << (nbytes.bit_length() - 3)) - 1)) + 1
 
 
 def round_up(nbytes: int, multiple: int) -> int:

@@ -6,8 +6,7 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem import driver
-from clmem.devices import default_queue
+from clmem.devices import default_queue, traits
 
 
 def pytest_addoption(parser):
@@ -19,9 +18,9 @@ def pytest_addoption(parser):
 
 
 def stage_transfers(monkeypatch):
-    traits_of = driver.traits_of
+    traits_of = traits.traits_of
     monkeypatch.setattr(
-        driver,
+        traits,
         "traits_of",
         lambda device: dataclasses.replace(traits_of(device), has_own_memory=True),
     )
@@ -64,7 +63,7 @@ def open_all(gates):
 def gates(monkeypatch):
     """The test's gates. Any that it leaves shut are opened before its pools close."""
     # In check mode, `run` waits this long for a gate before it leaves its check for later.
-    monkeypatch.setattr("clmem.check._GATED_SECONDS", 0.05)
+    monkeypatch.setattr("clmem.diagnostics.inspector._GATED_SECONDS", 0.05)
     return []
 
 

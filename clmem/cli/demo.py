@@ -15,8 +15,9 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
+from ..engine.kernels import signature_of
 from ..pool import Pool
-from ..shipped import kernel_path
+from ..programs.shipped import kernel_path
 from ..sizes import format_size
 from .hazard import show_hazard
 
@@ -64,7 +65,7 @@ def _with_clmem(pool: Pool) -> _Contender:
 
 def _with_pyopencl(pool: Pool, *, pooled: bool) -> _Contender:
     queue = pool.queue
-    gather = cl.Kernel(pool.build(kernel_path("demo")).gather._raw.program, "gather")
+    gather = cl.Kernel(signature_of(pool.build(kernel_path("demo")).gather).program, "gather")
     gather.set_scalar_arg_dtypes([None, None, None, np.float32])
     memory_pool = MemoryPool(ImmediateAllocator(queue))
     peak = allocations = 0

@@ -7,7 +7,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from ..pool import Pool
+from ..pool import Pool, engine_of
 
 _COUNT = 1 << 18
 _COMPLETE = cl.command_execution_status.COMPLETE
@@ -47,7 +47,7 @@ def _with_clmem(pool: Pool, other: cl.CommandQueue, values: Values) -> Values:
 
 def show_hazard(pool: Pool) -> bool:
     """Print what each pool made of the case, and return whether clmem got it right."""
-    if pool._core.traits.is_simulator:
+    if engine_of(pool).traits.is_simulator:
         print("\nThe two-queue case is left out: Oclgrind hangs on a command that is held back.")
         return True
     print("\nA copy is held back on a second queue. Its source is released, and that size")

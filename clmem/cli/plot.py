@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ..diagnostics.traces.errors import TraceFileError
+from ..diagnostics.traces.history import follow
+from ..diagnostics.traces.reader import read_trace
 from ..errors import ArgumentError, Error
-from ..traces.errors import TraceFileError
-from ..traces.history import follow
-from ..traces.reader import read_trace
 from .replay import warn
 
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     try:
-        from ..traces import chart
+        from ..diagnostics.traces import chart
     except ImportError as error:
         raise Error(
             f"Plotting needs Matplotlib ({error}). "

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import sys
 
+from ..diagnostics.traces.reader import read_trace
+from ..diagnostics.traces.replay import Replay, replay
 from ..sizes import format_size, parse_size
-from ..traces.reader import read_trace
-from ..traces.replay import Replay, replay
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,15 +9,17 @@ import os
 import sys
 import threading
 import types
-from collections.abc import Hashable
 from pathlib import Path
 
-from .. import process, recording
-from ..core import Core
+from ..diagnostics.check import CheckedEngine
+from ..diagnostics.recording import Recording
+from ..diagnostics.report import summary
+from ..engine.core import Engine
+from ..engine.state import PoolState
+from ..engine.system import is_forked
 from ..errors import ArgumentError, Error
-from ..installation import install
-from ..report import summary
-from ..traces.writer import TraceWriter
+from ..interop.installation import install
+from ..pool import observers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,31 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-class _Tap:
-    """One pool's line to a trace that several share. Reserved bytes are those of them all."""
-
-    _lock = threading.RLock()
-
-    def __init__(self, writer: TraceWriter, cores: list[Core]) -> None:
-        self._writer = writer
-        self._cores = cores
-
-    def allocated(self, key: Hashable, nbytes: int, reserved: int) -> None:
-        with self._lock:
-            self._writer.allocated(key, nbytes, self._reserved())
-
-    def freed(self, key: Hashable, reserved: int) -> None:
-        with self._lock:
-            self._writer.freed(key, self._reserved())
-
-    def flush(self) -> None:
-        with self._lock:
-            self._writer.flush()
-
-    def _reserved(self) -> int:
-        return sum(core.cache.reserved for core in self._cores)
-
-
 def main(args: argparse.Namespace) -> int:
     command = args.command[args.command[:1] == ["--"] :]
     if not command or not os.path.isfile(script := command[0]):
@@ -61,32 +38,34 @@ def main(args: argparse.Namespace) -> int:
         raise ArgumentError("--record names the script itself. Give the trace a path of its own.")
     if args.check:
         os.environ["CLMEM_CHECK"] = "1"
-    cores: list[Core] = []
+    # An engine would keep its pool open, so only those with guards to look at are held.
+    states: list[PoolState] = []
+    checked: list[CheckedEngine] = []
     with contextlib.ExitStack() as cleanup:
-        writer = TraceWriter(args.record) if args.record else None
-        if writer:
-            cleanup.callback(writer.close)
+        recording = Recording(args.record) if args.record else None
+        if recording:
+            cleanup.callback(recording.close)
 
-        def observe(core: Core) -> None:
-            cores.append(core)
-            if writer:
-                tap = _Tap(writer, cores)
-                recording.attach(core, tap)
-                cleanup.callback(recording.detach, core, tap)
+        def observe(engine: Engine) -> None:
+            states.append(engine.state)
+            if isinstance(engine, CheckedEngine):
+                checked.append(engine)
+            if recording:
+                recording.attach(engine.state)
 
-        process.observers.append(observe)
-        cleanup.callback(process.observers.remove, observe)
+        observers.append(observe)
+        cleanup.callback(observers.remove, observe)
         cleanup.enter_context(install())
         # The script may replace or close sys.stderr.
         stream = sys.stderr
         status = _run_script(command)
-        if process.is_forked():
+        if is_forked():
             return status
-        problems = [problem for core in cores if (problem := _last_check(core))]
+        problems = [problem for engine in checked if (problem := _last_check(engine))]
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
         with contextlib.suppress(OSError, ValueError):
-            print(*problems, *_summary(cores), sep="\n", file=stream)
+            print(*problems, *_summary(states), sep="\n", file=stream)
     return status or int(bool(problems))
 
 
@@ -116,20 +95,18 @@ def _run_script(command: list[str]) -> int:
     return 0
 
 
-def _last_check(core: Core) -> str | None:
+def _last_check(engine: CheckedEngine) -> str | None:
     """Look at the guards of the buffers that the script held to its end."""
     try:
-        if core.checker:
-            core.checker.last_review()
+        engine.last_review()
     except Error as error:
         return f"clmem: {type(error).__name__}: {error}"
     return None
 
 
-def _summary(cores: list[Core]) -> list[str]:
-    lines = [
-        line
-        for core in cores
-        for line in summary(f"clmem: {core.device_name}", core.stats(), core.cache.limit)
-    ]
+def _summary(states: list[PoolState]) -> list[str]:
+    lines = []
+    for state in states:
+        state.refresh()
+        lines += summary(f"clmem: {state.device_name}", state.cache.stats(), state.limit)
     return lines or ["clmem: the script made no pyopencl arrays and no pools."]

@@ -1,0 +1,72 @@
+"""What differs between drivers. A driver that is not named here gets the careful choices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The facts about a device and its driver that change what clmem does."""
+
+    alignment: int
+    largest_allocation: int
+    has_own_memory: bool
+    is_cpu: bool
+    # NVIDIA faults on a fill that reaches 2 GiB into a buffer, however short the fill is.
+    fill_reach: int = (2 << 30) - (1 << 20)
+    # Whether releasing any buffer waits for the running kernel, and holds up launches meanwhile.
+    release_waits: bool = True
+    # PoCL 7 crashes unless a sub-buffer is held until its command ends.
+    holds_sub_buffers: bool = True
+    # Whether commands start by themselves, so that a short wait is over sooner with no flush.
+    starts_unflushed: bool = False
+    # Whether a wait can sleep until its event's callback. NVIDIA's come 20 ms late.
+    calls_back_promptly: bool = False
+    # The status at which a command that is held back stays.
+    held_status: int = int(cl.command_execution_status.QUEUED)
+    # Whether the driver's own exit handler waits for every queue that was not released.
+    exit_waits_for_queues: bool = False
+    # Oclgrind is not thread-safe, runs commands inside flush, and reports no map count.
+    is_simulator: bool = False
+
+
+# It crashes if overlapping sub-buffers are held together.
+_NVIDIA = {"holds_sub_buffers": False, "starts_unflushed": True}
+_POCL_CPU = {"release_waits": False, "calls_back_promptly": True}
+_INTEL_CPU = {
+    "release_waits": False,
+    "calls_back_promptly": True,
+    "held_status": int(cl.command_execution_status.SUBMITTED),
+    "exit_waits_for_queues": True,
+}
+_OCLGRIND = {"release_waits": False, "is_simulator": True}
+
+# By the platform's name, and whether the device is a CPU. One vendor has several drivers: Intel's
+# for GPUs shares little with its CPU runtime, although both have been named "Intel(R) OpenCL".
+_DRIVERS: dict[tuple[str, bool], dict[str, Any]] = {
+    ("NVIDIA CUDA", False): _NVIDIA,
+    ("Portable Computing Language", True): _POCL_CPU,
+    ("Intel(R) OpenCL", True): _INTEL_CPU,
+    ("Intel(R) CPU Runtime for OpenCL(TM) Applications", True): _INTEL_CPU,
+    ("Oclgrind", True): _OCLGRIND,
+    ("Oclgrind", False): _OCLGRIND,
+}
+
+
+def traits_of(device: cl.Device) -> Traits:
+    is_cpu = bool(device.type & cl.device_type.CPU)
+    try:
+        shares_memory = bool(device.host_unified_memory)
+    except cl.Error:  # The query is deprecated, and a driver may refuse it.
+        shares_memory = is_cpu
+    return Traits(
+        alignment=device.mem_base_addr_align // 8,
+        largest_allocation=device.max_mem_alloc_size,
+        has_own_memory=not shares_memory,
+        is_cpu=is_cpu,
+        **_DRIVERS.get((device.platform.name.strip(), is_cpu), {}),
+    )

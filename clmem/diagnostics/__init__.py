@@ -1,0 +1,1 @@
+"""Check mode, reports and traces."""

@@ -1,0 +1,175 @@
+"""Check mode: an engine that guards what it hands out, and looks after each use of it."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, TypeVar
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from ..devices.traits import Traits
+from ..engine import inspection
+from ..engine.allocator import ImageType
+from ..engine.core import Engine
+from ..engine.handles import Handle
+from ..engine.kernels import signature_of
+from ..engine.launch import Launch
+from ..engine.system import is_forked
+from ..engine.transfers import as_array
+from ..errors import UninitializedError
+from ..sizes import round_up
+from .guards import LEAST_GUARD, POISON, Notes
+from .inspector import Inspector
+from .painter import paint
+from .report import call_site
+
+H = TypeVar("H", bound=Handle)
+
+
+class CheckedEngine(Engine):
+    def __init__(self, queue: cl.CommandQueue, traits: Traits, *settings: Any) -> None:
+        guard = round_up(LEAST_GUARD, traits.alignment)
+        super().__init__(queue, traits, *settings, guard=guard)  # type: ignore[misc]
+        self._inspector = Inspector(2 * guard)
+        self._serials = itertools.count()
+
+    def allocate(
+        self,
+        cls: type[H],
+        shape: Any,
+        dtype: Any,
+        queue: cl.CommandQueue | None,
+        pitch: int = 0,
+        image: ImageType | None = None,
+        least: int = 0,
+    ) -> H:
+        self._inspector.inspect_returned(self)
+        handle = super().allocate(cls, shape, dtype, queue, pitch, image, least)
+        if handle.nbytes:
+            notes = Notes(call_site(), handle.dtype, next(self._serials), image is not None)
+            paint(self, handle, notes, 0)
+        return handle
+
+    def lend(self, nbytes: int) -> Handle:
+        self._inspector.inspect_returned(self)
+        self._inspector.review(self)
+        loan = super().lend(nbytes)
+        paint(self, loan, Notes(call_site(), None, next(self._serials)), 0)
+        return loan
+
+    def upload(self, cls: type[H], value: Any, queue: cl.CommandQueue | None) -> H:
+        array = as_array(value, "upload()")
+        handle = self.allocate(cls, array.shape, array.dtype, queue)
+        self.write(handle, array, None, None)
+        return handle
+
+    def read(self, handle: Handle, out: Any, queue: Any, wait_for: Any) -> NDArray[Any]:
+        _require_written(handle, "read(): the buffer")
+        result = super().read(handle, out, queue, wait_for)
+        self._inspector.inspect_returned(self)
+        self._inspector.review(self)
+        return result
+
+    def transfer(
+        self, handle: Handle, array: Any, queue: Any, wait_for: Any, to_device: bool
+    ) -> cl.Event:
+        if not to_device:
+            _require_written(handle, "read_async(): the buffer")
+        return super().transfer(handle, array, queue, wait_for, to_device)
+
+    def copy(self, target: Handle, source: Handle, queue: Any, wait_for: Any) -> None:
+        _require_written(source, "copy_from(): the source")
+        super().copy(target, source, queue, wait_for)
+
+    def run_checked(self, launch: Launch) -> cl.Event:
+        pairs = zip(signature_of(launch.kernel).parameters, launch.arguments, strict=True)
+        handles = [(parameter, value) for parameter, value in pairs if isinstance(value, Handle)]
+        for parameter, handle in () if launch.is_empty else handles:
+            if not parameter.is_written:
+                _require_written(handle, parameter.label)
+        event = super().run_checked(launch)
+        if launch.command is not None:
+            # Of two arguments on one block, the one that the kernel may write takes the blame.
+            handles.sort(key=lambda pair: not pair[0].is_written)
+            labelled = [(parameter.label, handle) for parameter, handle in handles if handle.nbytes]
+            self._inspector.inspect_returned(self)
+            self._inspector.inspect_launch(self, launch.command, labelled, launch.queue_wrapper)
+        return event
+
+    def epitaph(self, handle: Handle) -> str:
+        notes = inspection.notes_of(handle)
+        origin = f"allocated at {notes.site} and " if notes else ""
+        return f"It was {origin}released at {call_site()}."
+
+    def borrow(self, buffer: Handle, queue: cl.CommandQueue) -> Handle:
+        notes = inspection.notes_of(buffer)
+        if notes is not None and inspection.whole_block(buffer)[1]:
+            notes.begin_painting()
+            inspection.drop_front_guard(buffer, queue)
+            paint(self, buffer, notes, None)
+        return super().borrow(buffer, queue)
+
+    def end_borrow(self, loan: Handle, queue: cl.CommandQueue, events: list[cl.Event]) -> None:
+        super().end_borrow(loan, queue, events)
+        self._inspector.inspect_lent(loan, queue, "A borrowed buffer")
+
+    def resize_in_place(self, buffer: Handle, shape: Any, preserve: bool) -> bool:
+        notes, before = inspection.notes_of(buffer), buffer.nbytes
+        if notes is None:
+            return super().resize_in_place(buffer, shape, preserve)
+        was_painted = notes.begin_painting()
+        fits = False
+        try:
+            fits = super().resize_in_place(buffer, shape, preserve)
+        finally:
+            if was_painted and not fits:
+                notes.end_painting()
+        if fits:
+            kept = preserve and not inspection.is_unwritten(buffer)
+            paint(self, buffer, notes, min(before, buffer.nbytes) if kept else 0)
+        return fits
+
+    def move(self, buffer: Handle, spare: Handle, preserve: bool) -> None:
+        old, new = inspection.notes_of(buffer), inspection.notes_of(spare)
+        if old is not None and new is not None:
+            new.inherit_site(old)
+        super().move(buffer, spare, preserve)
+
+    def pinned_array(self, shape: Any, dtype: Any) -> NDArray[Any] | None:
+        array = super().pinned_array(shape, dtype)
+        if array is not None:
+            array.reshape(-1).view(np.uint8).fill(POISON[0])
+        return array
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._inspector.inspect_returned(self)
+        super().refresh()
+
+    def finish(self) -> None:
+        self.refresh()
+        super().finish()
+        self._inspector.review(self)
+
+    def close(self, waits: bool) -> None:
+        if not waits or self.state.is_closed or is_forked():
+            super().close(waits)
+            return
+        self._inspector.inspect_unreturned(self)
+        super().close(waits)
+        self._inspector.review(self)
+
+    def last_review(self) -> None:
+        """At the end of a program, look at every guard that has not been looked at."""
+        self._inspector.last_review(self)
+
+
+def _require_written(handle: Handle, subject: str) -> None:
+    notes = inspection.notes_of(handle)
+    if notes is not None and handle.nbytes and inspection.is_unwritten(handle):
+        raise UninitializedError(
+            f"{subject} is an input, but nothing has written to it.\nIt was allocated at "
+            f"{notes.site}. Write to it first, or allocate it with zeros() or upload()."
+        )

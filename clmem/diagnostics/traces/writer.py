@@ -1,0 +1,88 @@
+"""Streams a pool's allocations to a CSV file. docs/traces.md fixes the format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from time import perf_counter
+
+from ...errors import ArgumentError
+from .errors import TraceFileError
+
+HEADER = "op,id,bytes,time,reserved\n"
+_ROWS_PER_WRITE = 512
+
+
+class TraceWriter:
+    """Writes one trace. The caller locks, so only the constructor and `close` ever raise."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        try:
+            self._name = os.fsdecode(path)
+            # A buffered file would be flushed once more by each forked child as it exits.
+            self._file = open(self._name, "wb", buffering=0)  # noqa: SIM115
+        except (TypeError, ValueError):
+            raise ArgumentError(
+                f"Cannot record to {path!r}. Give the path of a file, such as 'trace.csv'."
+            ) from None
+        except OSError as error:
+            raise TraceFileError.because(f"Cannot record to {self._name!r}", error) from None
+        self._pid = os.getpid()
+        self._ids: dict[Hashable, int] = {}
+        self._next_id = 0
+        self._failure: OSError | None = None
+        self._rows = [HEADER]
+        self.flush()
+        if self._failure is not None:
+            self.close()
+        self._started = perf_counter()
+
+    def allocated(self, key: Hashable, nbytes: int, reserved: int, at: float | None = None) -> None:
+        """Record a buffer, known as `key` until it is freed. Empty ones are left out.
+
+        `at` is the time by `perf_counter`, if that was not now.
+        """
+        # A key that comes again has lost its earlier buffer.
+        self.freed(key, reserved, at)
+        if nbytes:
+            number = self._next_id
+            self._next_id += 1
+            self._add(f"a,{number},{nbytes}", reserved, at)
+            self._ids[key] = number
+
+    def freed(self, key: Hashable, reserved: int, at: float | None = None) -> None:
+        """Record the end of `key`'s buffer, if its start was recorded."""
+        number = self._ids.pop(key, None)
+        if number is not None:
+            self._add(f"f,{number},", reserved, at)
+
+    def _add(self, operation: str, reserved: int, at: float | None) -> None:
+        seconds = (perf_counter() if at is None else at) - self._started
+        self._rows.append(f"{operation},{seconds:.6f},{reserved}\n")
+        if len(self._rows) >= _ROWS_PER_WRITE:
+            self.flush()
+
+    def flush(self) -> None:
+        """Hand the rows so far to the operating system."""
+        # Taken before the write, so that an interrupt during it can't repeat them.
+        data, self._rows = "".join(self._rows).encode(), []
+        # After a failure, more rows would hide a gap. After a fork, they are the parent's.
+        if self._failure is not None or self._file.closed or os.getpid() != self._pid:
+            return
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+
+    def close(self) -> None:
+        """Finish the file, and raise if any of it could not be written."""
+        self.flush()
+        self._ids.clear()
+        try:
+            self._file.close()
+        except OSError as error:
+            self._failure = self._failure or error
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise TraceFileError.because(f"The trace {self._name!r} is incomplete", failure)

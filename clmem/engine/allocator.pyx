@@ -1,0 +1,223 @@
+"""Finds or makes the block for a request, and evicts others. It never waits for a command."""
+
+cimport cython
+from cpython.time cimport monotonic
+
+from .blocks cimport FreeList, size_class
+from .opencl cimport READ_WRITE, api, check, cl_int, create_buffer
+from .queues cimport Command
+from .system cimport wake_worker, yield_processor
+
+import pyopencl as cl
+
+# Only a marker shows that a queue is idle, and an idle queue answers one within this time.
+cdef double MARKER_SECONDS = 200e-6
+
+
+@cython.no_gc
+cdef class ImageType:
+    """A format, and a shape in NumPy order. Equal types, and no others, have equal kinds."""
+
+    def __init__(self, int64_t kind, format, tuple shape):
+        self.kind, self.dimensions = kind, len(shape)
+        self.format, self.shape = format, shape
+        self.channels = ImageFormat(format.channel_order, format.channel_data_type)
+        is_flat = self.dimensions == 2
+        types = cl.mem_object_type
+        self.description.type = types.IMAGE2D if is_flat else types.IMAGE3D
+        self.description.depth = 1 if is_flat else shape[0]
+        self.description.height, self.description.width = shape[-2:]
+
+
+@cython.no_gc
+@cython.freelist(8)
+cdef class Request:
+    cdef void describe(
+        self, int64_t nbytes, int64_t least, Queue queue, bint is_lent, ImageType image
+    ) noexcept:
+        self.nbytes, self.least = nbytes, max(nbytes, least)
+        self.queue, self.is_lent = queue, is_lent
+        self.image, self.kind = image, 0 if image is None else image.kind
+
+    cdef void forgo_growth(self) noexcept:
+        self.least = max(self.nbytes, 1)
+
+
+cdef bint is_held_back(DeviceBlock block, set stuck) except -1:
+    for use in block.add_dependencies(None, None, True) or ():
+        if (<Command>use).queue in stuck:
+            return True
+    return False
+
+
+@cython.no_gc
+cdef class Allocator:
+    """Every method needs the pool's lock."""
+
+    def __init__(self, Returns returns, size_t context, Traits traits, int64_t guard):
+        self.returns, self.tracker, self.inventory = returns, returns.tracker, returns.inventory
+        self.cache, self.context = self.inventory.cache, <cl_context>context
+        self.traits, self.guard, self.overdue, self.busy_at = traits, guard, -1, -1
+
+    cdef DeviceBlock reuse(self, Request request):
+        """Serve the request from a free block, if there is one that it should take."""
+        self.returns.drain()
+        if self.tracker.gated:
+            # Learn of a failure before the failed command's blocks are passed on.
+            self.tracker.retire_all()
+        cdef int64_t most = self.cache.largest_fit(request.least)
+        cdef DeviceBlock block = self.free_block(request, most)
+        if block is None and self.cache.pending():
+            if self.inventory.sole_queue is None:
+                self.returns.fence()
+            self.tracker.retire_all()
+            block = self.free_block(request, most)
+            if block is None:
+                block = self.piled_up_block(request, most)
+        return None if block is None else self.hand_out(block, request)
+
+    cdef DeviceBlock free_block(self, Request request, int64_t most):
+        """Return the best fit among the blocks that would make nothing wait."""
+        idle = self.cache.idle.best_fit(request.least, most, request.kind)
+        if request.is_lent and self.inventory.sole_queue is None:
+            return <DeviceBlock>idle
+        most = most if idle is None else idle.capacity
+        ready = request.queue.ready.best_fit(request.least, most, request.kind)
+        return <DeviceBlock>(idle if ready is None else ready)
+
+    cdef DeviceBlock piled_up_block(self, Request request, int64_t most):
+        # Only from what this queue's own requests have piled up, so that a stuck queue does not
+        # pass its blocks on to the others.
+        cdef FreeList busy
+        cdef DeviceBlock block
+        for busy in (request.queue.busy_elsewhere, self.inventory.busy_lent):
+            block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
+            if block is not None and self.cache.is_piling_up(busy, block, block.is_lent):
+                return block
+        return None
+
+    cdef DeviceBlock reuse_any(self, Request request):
+        """Serve the request from a free block, however busy: the device waits, not the host."""
+        cdef DeviceBlock block = self.reuse(request), stuck_fit = None
+        cdef FreeList busy
+        cdef Queue queue
+        if block is not None:
+            return block
+        self.returns.fence()
+        cdef int64_t most = max(size_class(request.least), self.cache.largest_fit(request.least))
+        cdef list lists = [self.inventory.busy_lent]
+        for queue in dict.fromkeys([request.queue] + self.tracker.queues):
+            lists += [queue.ready, queue.busy_elsewhere]
+        cdef set stuck = self.tracker.held_back() - {request.queue}
+        for busy in lists:
+            block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
+            if block is not None and not is_held_back(block, stuck):
+                return self.hand_out(block, request)
+            stuck_fit = block if stuck_fit is None else stuck_fit
+        if stuck_fit is None:
+            return None
+        # A block behind a shut gate would hold this queue up too. It is taken only when no
+        # memory that is on its way back by itself is left to wait for.
+        cdef int64_t returning = 0
+        for busy in lists + [self.inventory.unwanted]:
+            for block in busy.blocks():
+                returning += 0 if is_held_back(block, stuck) else block.capacity
+        cdef int64_t room = self.cache.limit - self.cache.live - self.cache.pending()
+        if returning and room + returning >= request.least:
+            return None
+        return self.hand_out(stuck_fit, request)
+
+    cdef DeviceBlock make_room(self, Request request):
+        """Evict stale blocks ahead of a new one, unless one comes free that serves the request.
+
+        What is busy is left for the worker to evict.
+        """
+        cdef Cache cache = self.cache
+        cdef DeviceBlock block
+        cdef int64_t target = cache.note_miss(request.least, request.kind)
+        self.overdue = -1
+        if cache.reserved > max(target, cache.live) and self.may_evict():
+            block = self.reuse(request)
+            if block is not None:
+                return block
+            self.inventory.evict(target)
+        if cache.reserved > max(target, cache.live):
+            self.overdue = target + cache.new_capacity(request.least, request.kind)
+            self.put_off_at = cache.allocations
+            wake_worker()
+        return None
+
+    cdef bint may_evict(self) except -1:
+        """Find out which blocks are idle, and return whether releasing one would not wait."""
+        cdef Tracker tracker = self.tracker
+        cdef double deadline = monotonic() + MARKER_SECONDS
+        if self.traits.is_simulator:  # There a flush runs the commands, however long they take.
+            return True
+        tracker.retire_all()
+        if not (tracker.is_busy() and tracker.retired == self.busy_at):
+            self.returns.fence(self.traits.release_waits)
+            tracker.flush()
+            tracker.retire_all()
+            while tracker.is_busy() and monotonic() < deadline:
+                yield_processor()
+                tracker.retire_all()
+            self.busy_at = tracker.retired
+        return not (self.traits.release_waits and tracker.is_busy())
+
+    cdef void evict_overdue(self) except *:
+        if self.overdue >= 0 and self.may_evict():
+            # What has been used again since then is not stale.
+            self.inventory.evict(self.overdue, self.put_off_at)
+            if self.cache.reserved <= self.overdue or not self.cache.pending():
+                self.overdue = -1
+
+    cdef DeviceBlock grow(self, Request request, bint exact):
+        """Serve the request from a new block, if the limit allows.
+
+        Evicted memory must really be gone first. While any is on its way, this returns None too.
+        """
+        cdef Cache cache = self.cache
+        cdef int64_t room = cache.limit - cache.reserved + cache.idle.nbytes
+        cdef int64_t capacity = cache.new_capacity(request.least, request.kind)
+        if exact or capacity > room:
+            capacity = request.least
+        if capacity > room:
+            return None
+        self.inventory.evict(cache.limit - capacity)
+        if cache.reserved + self.inventory.discarded_bytes + capacity > cache.limit:
+            return None
+        cdef DeviceBlock block = DeviceBlock(capacity, request.kind)
+        block.replace_memory(self.create_memory(capacity, request.image), 0)
+        self.inventory.add(block)
+        return self.hand_out(block, request)
+
+    cdef int64_t padded(self, int64_t capacity) noexcept:
+        """Return the size of a block's driver buffer. Guards are off the books."""
+        cdef int64_t size = capacity + 2 * self.guard
+        return size if size <= self.traits.largest_allocation else capacity
+
+    cdef Memory create_memory(self, int64_t capacity, ImageType image):
+        if image is None:
+            return create_buffer(self.context, READ_WRITE, self.padded(capacity), NULL)
+        cdef cl_int code = 0
+        cdef Memory memory = Memory.__new__(Memory)
+        memory.size = capacity
+        memory.mem = api.CreateImage(
+            self.context, READ_WRITE, &image.channels, &image.description, NULL, &code
+        )
+        check(code, "clCreateImage")
+        return memory
+
+    cdef DeviceBlock hand_out(self, DeviceBlock block, Request request):
+        if self.tracker.gated and self.tracker.is_failing(block):
+            block.note_failure(None, False)
+            self.inventory.place(block)
+            return None
+        if request.is_lent and self.inventory.sole_queue is None and block.is_in_use():
+            self.returns.hold_back(block)
+            if block.memory is None or block.is_tainted:  # That has brought a failure to light.
+                return None
+        self.inventory.hand_out(block, request.nbytes, request.queue, request.is_lent, self.guard)
+        if request.is_lent:
+            self.returns.note_loan(block)
+        return block

@@ -1,0 +1,126 @@
+"""Questions about a whole pool, and orders to it. Each takes the lock, and gives plain values."""
+
+from libc.stdint cimport int64_t
+
+from .ordering cimport DeviceBlock
+from .state cimport PoolState, states
+from .system cimport wake_worker
+
+
+def live_engines():
+    """Return the engine of every pool that anything still refers to."""
+    engines = [(<PoolState>state).engine() for state in states[:]]
+    return [engine for engine in engines if engine is not None]
+
+
+def add_queue(PoolState state not None, queue):
+    """Make a queue known, and return a key that is equal for all of its wrappers."""
+    state.require_open()
+    return <size_t>state.queue_for(queue).queue
+
+
+def count_queues(PoolState state not None):
+    return len(state.returns.known_queues)
+
+
+def count_held_blocks(PoolState state not None):
+    """Return how many free blocks are kept for reuse."""
+    return len(state.inventory.blocks) - state.cache.owned_blocks - state.inventory.unwanted.count
+
+
+def count_retired(PoolState state not None):
+    """Return a number that grows for as long as the queues move."""
+    return state.tracker.retired
+
+
+def has_lent(PoolState state not None):
+    return state.returns.has_lent
+
+
+def holders(PoolState state not None):
+    """Return each owned block's handle class and layout, its bytes, its capacity and its notes."""
+    cdef DeviceBlock block
+    state.lock.acquire()
+    try:
+        state.returns.drain()
+        return [
+            (block.owner_type, block.owner_layout, block.nbytes, block.capacity, block.notes)
+            for block in state.inventory.owned_blocks()
+        ]
+    finally:
+        state.unlock()
+
+
+def is_held_back(PoolState state not None):
+    """Return whether a command waits for an unfinished event that a caller named."""
+    state.lock.acquire()
+    try:
+        return bool(state.tracker.held_back())
+    finally:
+        state.unlock()
+
+
+def flush(PoolState state not None):
+    state.lock.acquire()
+    try:
+        state.tracker.flush()
+    finally:
+        state.unlock()
+
+
+def evict_all(PoolState state not None):
+    state.lock.acquire()
+    try:
+        state.inventory.evict(0)
+    finally:
+        state.unlock()
+
+
+def trim(PoolState state not None, keep):
+    cdef int64_t kept = min(keep, state.cache.limit)
+    state.lock.acquire()
+    try:
+        state.catch_up()
+        state.inventory.trim(kept)
+        wake_worker()
+    finally:
+        state.unlock()
+
+
+def trim_pinned(PoolState state not None, keep):
+    cdef int64_t kept = min(keep, state.heap.limit)
+    state.refresh_pinned()
+    state.lock.acquire()
+    try:
+        state.heap.trim(kept)
+        wake_worker()
+    finally:
+        state.unlock()
+
+
+def stop_holding(PoolState state not None):
+    state.lock.acquire()
+    try:
+        state.inventory.stop_holding()
+        wake_worker()
+    finally:
+        state.unlock()
+
+
+def attach_log(PoolState state not None, log):
+    """Record to `log` from now on, beginning with the buffers that are live."""
+    state.lock.acquire()
+    try:
+        state.returns.drain()
+        state.inventory.attach(log)
+    finally:
+        state.unlock()
+
+
+def detach_log(PoolState state not None, log):
+    state.lock.acquire()
+    try:
+        state.returns.drain()
+    finally:
+        state.inventory.detach(log)
+        state.unlock()

@@ -1,0 +1,33 @@
+from libc.stdint cimport int64_t
+
+from .blocks cimport Block, FreeList
+from .repeats cimport Repeats
+
+
+cdef class Cache:
+    cdef readonly int64_t limit
+    cdef readonly int64_t largest
+    cdef FreeList idle
+    cdef readonly int64_t owned_blocks
+    cdef readonly int64_t requested, live, reserved, peak_requested, peak_reserved
+    cdef readonly int64_t allocations, driver_allocations, driver_releases
+    cdef Repeats repeats
+    cdef bint is_loop_at_limit
+
+    cpdef int64_t pending(self) noexcept
+    cdef int64_t largest_fit(self, int64_t nbytes) noexcept
+    cdef int64_t new_capacity(self, int64_t nbytes, int64_t kind) noexcept
+    cdef bint would_keep(self, Block block) noexcept
+    cdef bint is_piling_up(self, FreeList busy, Block block, bint is_lent) noexcept
+    cdef int64_t note_miss(self, int64_t nbytes, int64_t kind) except? -1
+    cpdef list evict(self, int64_t target, int64_t unused_since=*)
+    cdef Block victim(self, int64_t excess, int64_t unused_since)
+    cdef void forget_peak(self, int64_t keep) noexcept
+
+    cdef void add(self, Block block) noexcept
+    cdef void discard(self, Block block) except *
+    cdef void hand_out(self, Block block, int64_t nbytes) except *
+    cdef void count_empty_request(self) noexcept
+    cdef void take_back(self, Block block) noexcept
+    cdef void resize(self, Block block, int64_t nbytes) noexcept
+    cpdef void shrink(self, Block block) noexcept

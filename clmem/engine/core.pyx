@@ -1,0 +1,298 @@
+"""The engine's face: whole operations on handles, each checked and then carried out."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from . cimport loans, moves
+from .allocator cimport ImageType, Request
+from .handles cimport Handle, new_handle, require_alive
+from .heap cimport PinnedRange
+from .launch cimport Launch, plan_launch
+from .layouts cimport Layout, layout_of
+from .operations cimport Copy, Fill, gates_of, queue_of
+from .ordering cimport DeviceBlock
+from .pinning cimport allocate_pinned
+from .state cimport PoolState
+from .system cimport is_forked, wake_worker
+from .tracker cimport failure_error
+from .transfers cimport as_array, assign, receive, send, start_transfer
+from .waiting cimport wait_for_all
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..errors import ArgumentError, DriverShortageError, ResizedError
+from ..layout import mismatch_error
+from . import worker
+
+cnp.import_array()
+cdef object BYTE = np.uint8
+
+
+cdef class Engine:
+    """One pool's engine. The pool stays open for as long as anything refers to this.
+
+    `ladder` is asked what to do when memory is short. Check mode is a subclass.
+    """
+
+    cdef object __weakref__
+    cdef readonly PoolState state
+    cdef readonly object ladder, queue, context, device, traits
+
+    def __init__(self, queue, traits, ladder, limit, host_limit, copy_threads, guard=0):
+        self.queue, self.context, self.device = queue, queue.context, queue.device
+        self.traits, self.ladder = traits, ladder
+        try:
+            self.state = PoolState(self, queue, traits, limit, host_limit, guard, copy_threads)
+        finally:
+            worker.start()
+
+    def __dealloc__(self):
+        wake_worker()
+
+    def owns(self, Handle handle not None):
+        return handle.state is self.state
+
+    def allocate(
+        self, cls, shape, dtype, queue, int64_t pitch=0, ImageType image=None, int64_t least=0
+    ):
+        """Return a new handle of class `cls`, on a block of at least `least` bytes if it fits."""
+        cdef Handle handle = self.blank(cls, layout_of(shape, dtype), queue)
+        handle.set_form(pitch, image)
+        self.give_block(handle, least, False)
+        return handle
+
+    def lend(self, nbytes):
+        """Return a loan of a new block."""
+        cdef Handle loan = self.blank(Handle, layout_of(nbytes, BYTE), None)
+        # A lent buffer is a real one even if empty, and drivers have none of size zero.
+        self.give_block(loan, 1, True)
+        return loan
+
+    cdef Handle blank(self, cls, Layout layout, queue):
+        if queue is None:
+            return new_handle(cls, self, self.state, layout, self.state.main_queue, self.queue)
+        return new_handle(cls, self, self.state, layout, self.state.queue_for(queue), queue)
+
+    cdef void give_block(self, Handle handle, int64_t least, bint is_lent) except *:
+        cdef Request request = Request.__new__(Request)
+        cdef DeviceBlock block = None
+        request.describe(handle.extent(), least, handle.own_queue, is_lent, handle.image)
+        if not request.least:
+            self.state.require_open()
+            self.state.cache.count_empty_request()
+            return
+        try:
+            if request.nbytes <= self.state.cache.largest:
+                block = self.state.allocate(request)
+        except DriverShortageError:
+            pass
+        if block is None:
+            self.ladder.retry_allocation(self, Shortfall(handle, request))
+        else:
+            handle.adopt(block)
+
+    def upload(self, cls, value, queue):
+        cdef cnp.ndarray array = as_array(value, "upload()")
+        cdef Handle handle = self.blank(cls, layout_of((<object>array).shape, array.descr), queue)
+        self.give_block(handle, 0, False)
+        send(handle, handle.layout, handle.own_queue, array, None)
+        return handle
+
+    def write(self, Handle handle not None, value, queue, wait_for):
+        cdef cnp.ndarray array = as_array(value, "write()")
+        cdef Layout layout = matching_layout(handle, array, "write()", False)
+        cdef list gates = gates_of(self.state, wait_for, "write()")
+        send(handle, layout, queue_of(handle, queue), array, gates)
+
+    def read(self, Handle handle not None, out, queue, wait_for):
+        cdef Layout layout = matching_layout(handle, out, "read()", True)
+        cdef list gates = gates_of(self.state, wait_for, "read()")
+        while True:
+            try:
+                return receive(handle, layout, queue_of(handle, queue), out, gates)
+            except ResizedError:
+                layout = matching_layout(handle, out, "read()", True)
+
+    def transfer(self, Handle handle not None, array, queue, wait_for, bint to_device):
+        """Start a copy that uses `array` itself, and return its event."""
+        caller = "write_async()" if to_device else "read_async()"
+        require_alive(handle)
+        if not cnp.PyArray_Check(array):
+            raise ArgumentError(f"{caller} needs a NumPy array, not {type(array).__name__}.")
+        cdef Layout layout = matching_layout(handle, array, caller, not to_device)
+        if not cnp.PyArray_IS_C_CONTIGUOUS(array):
+            raise ArgumentError(
+                f"{caller} makes no copy, so the array must be C-contiguous. "
+                f"Use np.ascontiguousarray, or {caller.replace('_async', '')}."
+            )
+        cdef list gates = gates_of(self.state, wait_for, caller)
+        return start_transfer(handle, layout, queue_of(handle, queue), array, gates, to_device)
+
+    def fill(self, Handle handle not None, bytes pattern not None, queue, wait_for):
+        """Repeat `pattern` over the handle. Return False if the driver's fill won't do for it."""
+        cdef Py_ssize_t size = len(pattern)
+        cdef Fill fill = Fill.__new__(Fill)
+        require_alive(handle)
+        cdef Layout layout = handle.layout
+        cdef int64_t nbytes = handle.extent()
+        if nbytes and (
+            not 0 < size <= 128 or size & (size - 1)
+            or handle.offset + nbytes > self.state.traits.fill_reach
+        ):
+            return False
+        fill.begin(self.state, queue_of(handle, queue), gates_of(self.state, wait_for, "fill()"))
+        fill.use(handle, layout, True, "")
+        fill.pattern = pattern
+        if nbytes:
+            fill.submit()
+        return True
+
+    def copy(self, Handle target not None, Handle source not None, queue, wait_for):
+        """Copy between linear handles of this pool, of one size, that don't overlap."""
+        cdef Copy copy = Copy.__new__(Copy)
+        cdef list gates = gates_of(self.state, wait_for, "copy_from()")
+        copy.begin(self.state, queue_of(target, queue), gates)
+        copy.use(target, target.layout, True, "")
+        copy.use(source, source.layout, False, "copy_from(): the source")
+        copy.nbytes = target.layout.nbytes
+        if copy.nbytes != source.layout.nbytes:
+            raise ResizedError("copy_from(): another thread resized a buffer during this call.")
+        if copy.nbytes:
+            copy.submit()
+
+    def launch(
+        self, kernel, global_size, tuple arguments, local_size, global_offset, queue, wait_for,
+        keep=None,
+    ):
+        """Enqueue a kernel and return its event. `keep` lives until the kernel has ended.
+
+        Return None, with nothing changed, if Python has to convert something first or to refuse it.
+        """
+        cdef Launch launch = plan_launch(
+            self.state, kernel, global_size, arguments, local_size, global_offset, queue,
+            self.queue, wait_for, keep,
+        )
+        if launch is None:
+            return None
+        return self.run_checked(launch) if self.state.allocator.guard else launch.run()
+
+    def checked_events(self, wait_for, str caller):
+        """Return a caller's wait list as a list, or raise what a command behind it would."""
+        events = list(wait_for) if isinstance(wait_for, Iterable) else wait_for
+        gates_of(self.state, events, caller)
+        return events or []
+
+    def run_checked(self, Launch launch not None):
+        """Check mode overrides this, and `epitaph`. Only it has them called."""
+        return launch.run()
+
+    def epitaph(self, handle):
+        """Return where a handle that is about to be released was allocated and released."""
+
+    def borrow(self, Handle buffer not None, queue):
+        """Return a loan of a buffer's block, behind its commands so far."""
+        return loans.borrow(buffer, queue)
+
+    def end_borrow(self, Handle loan not None, queue, events):
+        """Count all that is on the queue, and `events`, as one write of the borrowed block."""
+        if not self.state.is_closed:
+            loans.end_borrow(loan, queue, events)
+
+    def resize_in_place(self, Handle buffer not None, shape, bint preserve):
+        """Change a buffer's shape, and return whether its block was big enough for that."""
+        return moves.resize_in_place(buffer, layout_of(shape, buffer.dtype), preserve)
+
+    def move(self, Handle buffer not None, Handle spare not None, bint preserve):
+        """Give `buffer` the shape and block of `spare`, which gets the old block."""
+        moves.move(buffer, spare, preserve)
+
+    def pinned_array(self, shape, dtype):
+        """Return an array in pinned memory, or None if there is no room for it."""
+        cdef Layout layout = layout_of(shape, dtype)
+        cdef PinnedRange pinned
+        if not layout.nbytes:
+            self.state.require_open()
+            return np.empty(layout.shape, layout.type.dtype)
+        pinned = allocate_pinned(self.state, layout.nbytes, True, True)
+        return None if pinned is None else pinned.as_array(layout.shape, layout.type.dtype)
+
+    def assign(self, cnp.ndarray target not None, cnp.ndarray source not None):
+        """Copy between host arrays of one shape and dtype."""
+        assign(self.state.copier, target, source)
+
+    def refresh(self):
+        """Bring the books up to date with releases and with the device."""
+        self.state.refresh()
+
+    def stats(self):
+        self.refresh()
+        return self.state.cache.stats()
+
+    def finish(self):
+        self.state.require_open()
+        wait_for_all(self.state)
+        failure = self.state.tracker.take_failure()
+        if failure is not None:
+            raise failure_error(failure)
+
+    def close(self, bint waits):
+        cdef PoolState state = self.state
+        if state.is_closed or is_forked():
+            return
+        if waits:  # Ctrl-C during this wait leaves the pool open.
+            wait_for_all(state)
+        state.close()
+        if waits:
+            wait_for_all(state)  # For other threads' work.
+            state.copier.join()
+            if state.free_if_done():
+                worker.join_if_idle()
+
+
+@cython.final
+cdef class Shortfall:
+    """A handle that has got no block at the first try, for the recovery ladder to try again."""
+
+    cdef Handle handle
+    cdef Request request
+
+    def __init__(self, Handle handle not None, Request request not None):
+        self.handle, self.request = handle, request
+        request.forgo_growth()
+
+    @property
+    def nbytes(self):
+        """Exact, even beyond 64 bits."""
+        return self.handle.exact_extent() or 1
+
+    def attempt(self, bint takes_busy):
+        """Take a free block, or make one that just fits. Return whether the handle has one now."""
+        cdef PoolState state = self.handle.state
+        cdef DeviceBlock block = state.reuse(self.request, False)
+        if block is None:
+            block = state.grow(self.request, True)
+        if block is None and takes_busy:
+            block = state.reuse(self.request, True)
+        if block is not None:
+            self.handle.adopt(block)
+        return block is not None
+
+
+cdef Layout matching_layout(Handle handle, array, str caller, bint is_target):
+    """Return a live handle's layout, if `array` has it or is None."""
+    cdef Layout layout = handle.layout
+    require_alive(handle)
+    if array is None:
+        return layout
+    if is_target and not (cnp.PyArray_Check(array) and cnp.PyArray_ISWRITEABLE(array)):
+        found = "a read-only one" if cnp.PyArray_Check(array) else type(array).__name__
+        raise ArgumentError(f"{caller}: out must be a writable NumPy array, not {found}.")
+    # From the array's own fields, whatever a subclass makes of their names.
+    cdef cnp.ndarray plain = <cnp.ndarray>array
+    shape = tuple([cnp.PyArray_DIM(plain, axis) for axis in range(cnp.PyArray_NDIM(plain))])
+    if plain.descr != layout.type.dtype or shape != layout.shape:
+        raise mismatch_error(caller, shape, plain.descr, layout.shape, layout.type.dtype)
+    return layout

@@ -1,0 +1,54 @@
+from libc.stdint cimport int64_t
+
+from .allocator cimport ImageType
+from .layouts cimport Layout
+from .ordering cimport DeviceBlock
+from .queues cimport Queue
+from .state cimport PoolState
+
+
+cdef class Handle:
+    cdef object __weakref__
+    # Keeps the pool open.
+    cdef readonly object _engine
+    cdef PoolState state
+    # Of the host arrays that it is read into.
+    cdef Layout layout
+    cdef Queue own_queue
+    cdef object queue_wrapper
+    cdef bint is_released
+    # None for a view, and for a buffer that has never held a byte.
+    cdef DeviceBlock block
+    # The bytes from one row to the next, or 0 if there is no gap.
+    cdef int64_t pitch
+    cdef ImageType image
+
+    # A view lives as long as its parent has this layout, and starts this far into its contents.
+    cdef Handle parent
+    cdef Layout parent_layout
+    cdef int64_t offset
+    # Whether it is check mode's own view, whose writes don't count as the user's.
+    cdef bint is_inspector
+    # A sub-region that other code has made of a lent block.
+    cdef object region
+    # In check mode, once released: where it was allocated and released.
+    cdef str epitaph
+
+    cdef void end(self) except *
+    cdef void adopt(self, DeviceBlock block) noexcept
+    cdef void share(self, DeviceBlock block, region=*) noexcept
+    cdef void set_form(self, int64_t pitch, ImageType image) noexcept
+    cdef void inspect(self, ImageType image, Queue queue) noexcept
+    cdef void set_layout(self, Layout layout) noexcept
+    cdef void trade_blocks(self, Handle other) noexcept
+    cdef bint is_alive(self) noexcept
+    cdef DeviceBlock present_block(self)
+    cdef int64_t extent(self) noexcept
+    cdef object exact_extent(self)
+    cdef bint is_linear(self) noexcept
+    cdef object dead_error(self, str subject)
+
+
+cdef Handle new_handle(cls, engine, PoolState state, Layout layout, Queue queue, wrapper)
+cdef Handle new_view(cls, Handle source, Layout layout, int64_t offset)
+cpdef void require_alive(Handle handle, str subject=*) except *

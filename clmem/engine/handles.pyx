@@ -1,0 +1,224 @@
+"""A handle is the owner of a block, or a view of one. Releasing it takes no lock."""
+
+cimport cython
+from libc.stdint cimport uint64_t
+
+from .blocks cimport MOST_BYTES
+from .layouts cimport layout_of, pack_number
+
+import math
+
+
+from ..errors import ArgumentError, ClosedHandleError, ReleasedError
+
+
+
+cdef extern from *:
+    """
+    #define clmem_new(cls, args) ((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), args, NULL)
+    """
+    object new_instance "clmem_new" (object cls, tuple arguments)
+
+
+# The collector must leave the fields alone: `__dealloc__` needs them.
+@cython.no_gc_clear
+cdef class Handle:
+    """Pooled device memory. A context manager that releases it."""
+
+    def __init__(self):
+        raise ArgumentError(f"{type(self).__name__} objects come from a Pool's methods.")
+
+    def __dealloc__(self):
+        if self.block is not None:
+            self.end()
+
+    @property
+    def shape(self):
+        return self.layout.shape
+
+    @property
+    def dtype(self):
+        return self.layout.type.dtype
+
+    @property
+    def size(self):
+        """The number of elements."""
+        return self.layout.nbytes // self.layout.type.itemsize
+
+    @property
+    def nbytes(self):
+        return self.layout.nbytes
+
+    @property
+    def capacity_bytes(self):
+        """The size of the block behind the handle, or of the view. 0 once it is released."""
+        if not self.is_alive():
+            return 0
+        return self.layout.nbytes if self.block is None else self.block.capacity
+
+    @property
+    def queue(self):
+        """The queue that calls use unless they are given another."""
+        return self.queue_wrapper
+
+    def release(self):
+        """Give the memory back, or end the view. Legal at any time; never waits or raises."""
+        if self.state.allocator.guard and not self.is_released:
+            self.epitaph = self._engine.epitaph(self)
+        self.end()
+
+    def __enter__(self):
+        require_alive(self)
+        return self
+
+    def __exit__(self, exception_type, exception, traceback):
+        Handle.release(self)
+
+    def __repr__(self):
+        state = "" if self.is_alive() else ", released"
+        return f"<clmem.{type(self).__name__} {self.layout}{state}>"
+
+    def __reduce__(self):
+        raise ArgumentError("Device memory cannot be pickled or copied. Use read() or copy_from().")
+
+    cdef void end(self) except *:
+        cdef DeviceBlock block = self.block
+        self.is_released, self.block = True, None
+        if block is not None:
+            self.state.returns.release(block if self.region is None else (block, self.region))
+        # A view no longer keeps its parent from being collected.
+        self.parent = self.region = None
+
+    cdef void adopt(self, DeviceBlock block) noexcept:
+        self.block = block
+        block.describe(type(self), self.layout)
+
+    cdef void share(self, DeviceBlock block, region=None) noexcept:
+        """Become a loan of a block, or of a sub-region of it."""
+        self.block, self.region = block, region
+
+    cdef void set_form(self, int64_t pitch, ImageType image) noexcept:
+        self.pitch, self.image = pitch, image
+
+    cdef void inspect(self, ImageType image, Queue queue) noexcept:
+        """Make a view check mode's own."""
+        self.is_inspector, self.image, self.own_queue = True, image, queue
+
+    cdef void set_layout(self, Layout layout) noexcept:
+        self.layout = layout
+        if self.block is not None:
+            self.adopt(self.block)
+
+    cdef void trade_blocks(self, Handle other) noexcept:
+        """Take the block and layout of a spare handle, whose release then returns the old block."""
+        self.block, other.block = other.block, self.block
+        self.set_layout(other.layout)
+
+    cdef bint is_alive(self) noexcept:
+        cdef Handle parent = self.parent
+        if self.is_released or self.state.is_closed:
+            return False
+        return parent is None or (not parent.is_released and parent.layout is self.parent_layout)
+
+    cdef DeviceBlock present_block(self):
+        """It stays the handle's for as long as the lock is held."""
+        return self.block if self.parent is None else self.parent.block
+
+    cdef int64_t extent(self) noexcept:
+        """Return how many bytes of its block the handle spans."""
+        return min(self.exact_extent(), MOST_BYTES + 1) if self.pitch else self.layout.nbytes
+
+    cdef object exact_extent(self):
+        shape = self.layout.shape
+        if self.pitch:
+            return math.prod(shape[:-1]) * self.pitch
+        return math.prod(shape) * self.layout.type.itemsize
+
+    cdef bint is_linear(self) noexcept:
+        """Return whether a transfer can be cut into pieces at any byte."""
+        return not self.pitch and self.image is None
+
+    cdef object dead_error(self, str subject):
+        cdef Handle parent = self.parent
+        if parent is not None:
+            if not parent.is_alive():
+                return parent.dead_error(f"{subject or 'This'} is a view whose parent")
+            return ReleasedError(
+                f"{subject or 'This'} is a view of a buffer that was resized since. Slice it again."
+            )
+        subject = f"{subject or 'This ' + type(self).__name__.lower()}, {self.layout},"
+        if self.state.is_closed:
+            return ClosedHandleError(f"{subject} was released when its pool closed.")
+        return ReleasedError(
+            f"{subject} was released. Use it before release(), or inside its `with` block.\n"
+            + (self.epitaph or "Set CLMEM_CHECK=1 to see the line that released it.")
+        )
+
+
+cdef Handle new_handle(cls, engine, PoolState state, Layout layout, Queue queue, wrapper):
+    """Return an instance of `cls`, a subclass of Handle, that has all but its block."""
+    cdef Handle handle = new_instance(cls, ())
+    handle._engine, handle.state, handle.layout = engine, state, layout
+    handle.own_queue, handle.queue_wrapper = queue, wrapper
+    return handle
+
+
+cdef Handle new_view(cls, Handle source, Layout layout, int64_t offset):
+    """`offset` counts from the start of the block's contents."""
+    cdef Handle view = new_handle(
+        cls, source._engine, source.state, layout, source.own_queue, source.queue_wrapper
+    )
+    require_alive(source)
+    view.parent = source if source.parent is None else source.parent
+    view.parent_layout, view.offset = view.parent.layout, offset
+    view.is_inspector = source.is_inspector
+    return view
+
+
+cpdef void require_alive(Handle handle, str subject="") except *:
+    if not handle.is_alive():
+        raise handle.dead_error(subject)
+
+
+def is_alive(Handle handle not None):
+    return handle.is_alive()
+
+
+def root_of(Handle handle not None):
+    """Return the parent of a view, or else the handle itself."""
+    return handle if handle.parent is None else handle.parent
+
+
+def offset_of(Handle handle not None):
+    """Return how many bytes into its parent a view starts."""
+    return handle.offset
+
+
+def extent_of(Handle handle not None):
+    return handle.extent()
+
+
+def pitch_of(Handle handle not None):
+    return handle.pitch
+
+
+def image_type_of(Handle handle not None):
+    return handle.image
+
+
+def view_of(cls, Handle source not None, int64_t start, shape, dtype):
+    """Return a view, in C order, that begins `start` bytes into `source`."""
+    cdef Layout layout = layout_of(shape, dtype)
+    cdef Handle view = new_view(cls, source, layout, source.offset + start)
+    if not 0 <= start <= source.extent() - layout.nbytes:
+        raise ReleasedError("Another thread resized the buffer during this call.")
+    return view
+
+
+def element_bytes(Handle handle not None, value):
+    """Return a plain number as one element of the handle's dtype, or None if it is no such."""
+    cdef uint64_t packed = 0
+    cdef size_t size = 0
+    if handle.layout.type.is_scalar:
+        size = pack_number(handle.layout.type.element, value, &packed)
+    return (<char *>&packed)[:size] if size else None

@@ -1,0 +1,73 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from .blocks cimport Block, FreeList
+from .opencl cimport Event, Memory, cl_context, cl_queue
+
+
+cdef class Heap
+
+
+cdef class Chunk:
+    cdef Memory memory
+    cdef char *address
+    # Retained, to unmap on.
+    cdef cl_queue queue
+
+    cdef void hold_queue(self, cl_queue queue) except *
+    cdef Event map(self, cl_context context, int64_t size)
+
+
+cdef class PinnedRange(Block):
+    cdef Heap heap
+    cdef Chunk chunk
+    cdef char *address
+    # Its neighbours in the chunk. Only the later one is held.
+    cdef void *before
+    cdef PinnedRange after
+    cdef bint is_owned
+    # Whether the owner is the user, and not a call that is staging a transfer.
+    cdef bint is_array
+    # Commands of any pool that use it.
+    cdef Py_ssize_t transfers
+
+    cdef void disown(self) except *
+    cdef void begin_transfer(self) noexcept
+    cdef void end_transfer(self) except *
+    cdef cnp.ndarray as_array(self, tuple shape, cnp.dtype dtype)
+
+
+cdef PinnedRange range_of(cnp.ndarray array)
+
+
+cdef class Heap:
+    cdef readonly int64_t limit
+    cdef readonly int64_t largest
+    # What the driver said when it last refused to pin, and when.
+    cdef readonly str refusal
+    cdef double refused_at
+    cdef int64_t alignment
+    # Each chunk's first range.
+    cdef list chunks
+    cdef FreeList free
+    # Chunks to drop once no lock is held.
+    cdef list unpinned
+    # The free bytes that an unfinished trim may keep, or -1.
+    cdef int64_t keep
+    # The one thread that is pinning, or 0.
+    cdef unsigned long pinner
+    cdef bint is_closed
+    cdef int64_t requested, live, pending, reserved, peak, allocations, chunks_pinned
+
+    cdef PinnedRange carve(self, int64_t nbytes, bint is_array)
+    cdef void end_ownership(self, PinnedRange part) except *
+    cdef void merge(self, PinnedRange part) except *
+    cdef void absorb_next(self, PinnedRange part) except *
+    cdef int64_t make_room(self, int64_t nbytes, bint exact) except -1
+    cdef void add(self, Chunk chunk) except *
+    cdef unsigned long set_pinner(self, unsigned long thread) noexcept
+    cdef void note_refusal(self, str refusal) noexcept
+    cdef void unpin(self, int64_t target) except *
+    cdef void trim(self, int64_t keep) except *
+    cdef void continue_trim(self) except *
+    cdef void close(self) except *

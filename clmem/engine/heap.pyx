@@ -1,0 +1,305 @@
+"""Pinned, permanently mapped chunks, and the ranges that are carved from them.
+
+Ranges end on any thread, and in any pool's transfers. So the GIL guards a heap, and not its pool's
+lock: no method of it lets go of the GIL, calls the driver or can start the collector.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.ref cimport Py_INCREF, PyTypeObject
+from cpython.time cimport monotonic
+
+from .blocks cimport size_class
+from .opencl cimport (
+    ALLOC_HOST_PTR,
+    MAP_READ_AND_WRITE,
+    READ_WRITE,
+    api,
+    check,
+    cl_int,
+    create_buffer,
+    release_blocking,
+)
+from .system cimport enter_driver, is_finalizing, is_forked, leave_driver
+
+import numpy as np
+
+from ..stats import Stats
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(
+        PyTypeObject *, cnp.dtype, int, cnp.npy_intp *, cnp.npy_intp *, void *, int, void *
+    )
+
+# Pinning costs a millisecond however little is pinned, and then up to a millisecond per MiB.
+cdef int64_t FIRST_CHUNK = 2 << 20
+cdef int64_t LARGEST_STEP = 1 << 30
+
+
+cdef inline int64_t round_up(int64_t nbytes, int64_t multiple) noexcept:
+    return (nbytes + multiple - 1) // multiple * multiple
+
+
+@cython.no_gc
+cdef class Chunk:
+    """It stays pinned for as long as its heap, an array or a transfer holds it."""
+
+    def __dealloc__(self):
+        if self.address != NULL and not (is_forked() or is_finalizing()):
+            api.EnqueueUnmapMemObject(self.queue, self.memory.mem, self.address, 0, NULL, NULL)
+            api.Flush(self.queue)
+        release_blocking(api.ReleaseCommandQueue, self.queue)
+
+    cdef void hold_queue(self, cl_queue queue) except *:
+        check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
+        self.queue = queue
+
+    cdef Event map(self, cl_context context, int64_t size):
+        """Start to pin, and return the event after which `address` is valid."""
+        cdef Event mapped = Event.__new__(Event)
+        cdef cl_int code = 0
+        self.memory = create_buffer(context, READ_WRITE | ALLOC_HOST_PTR, size, NULL)
+        enter_driver()
+        with nogil:
+            self.address = <char *>api.EnqueueMapBuffer(
+                self.queue, self.memory.mem, False, MAP_READ_AND_WRITE, 0, size, 0, NULL,
+                &mapped.event, &code,
+            )
+            leave_driver()
+        check(code, "clEnqueueMapBuffer")
+        check(api.Flush(self.queue), "clFlush")
+        return mapped
+
+
+@cython.no_gc
+cdef class PinnedRange(Block):
+    """A part of a chunk. It is free once its owner is gone and its transfers have ended."""
+
+    cdef void disown(self) except *:
+        self.is_owned = False
+        if not self.heap.is_closed:
+            self.heap.end_ownership(self)
+
+    cdef void begin_transfer(self) noexcept:
+        self.transfers += 1
+
+    cdef void end_transfer(self) except *:
+        self.transfers -= 1
+        if not (self.transfers or self.is_owned or self.heap.is_closed):
+            self.heap.merge(self)
+
+    cdef cnp.ndarray as_array(self, tuple shape, cnp.dtype dtype):
+        """Return an array that takes the ownership over."""
+        cdef cnp.npy_intp extents[32]
+        cdef Owner owner = Owner.__new__(Owner)
+        owner.part = self
+        for axis in range(len(shape)):
+            extents[axis] = shape[axis]
+        Py_INCREF(dtype)  # The call steals it.
+        array = PyArray_NewFromDescr(
+            &PyArray_Type, dtype, len(shape), extents, NULL, self.address, cnp.NPY_ARRAY_CARRAY,
+            NULL,
+        )
+        cnp.set_array_base(array, owner)
+        return array
+
+
+@cython.no_gc
+@cython.final
+cdef class Owner:
+    """The end of every view's ``base`` chain."""
+
+    cdef PinnedRange part
+
+    def __dealloc__(self):
+        if self.part is not None:
+            self.part.disown()
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        # NumPy asks for this before it makes a read-only array writable again.
+        PyBuffer_FillInfo(view, self, self.part.address, self.part.nbytes, False, flags)
+
+
+cdef extern from "Python.h":
+    int PyBuffer_FillInfo(Py_buffer *, object, void *, Py_ssize_t, bint, int) except -1
+
+cdef object STRIDED_BASE = type(np.lib.stride_tricks.as_strided(np.empty(1)).base)
+
+
+cdef PinnedRange range_of(cnp.ndarray array):
+    """Return the range that `array` is a view of, if any pool has pinned it."""
+    base = array
+    while True:
+        if cnp.PyArray_Check(base):
+            base = cnp.get_array_base(base)
+        elif type(base) is memoryview:
+            base = base.obj
+        elif type(base) is STRIDED_BASE:
+            base = base.base
+        else:
+            return (<Owner>base).part if type(base) is Owner else None
+
+
+cdef inline bint is_empty_chunk(PinnedRange first) noexcept:
+    return first.after is None and first.free_list is not None
+
+
+@cython.no_gc
+cdef class Heap:
+    """One pool's pinned memory."""
+
+    def __init__(self, int64_t limit, int64_t largest, int64_t alignment):
+        self.limit, self.largest, self.alignment = limit, min(limit, largest), max(64, alignment)
+        self.chunks, self.unpinned, self.free, self.keep = [], [], FreeList(), -1
+        self.refused_at = float("-inf")
+
+    def stats(self):
+        return Stats(
+            self.requested, self.live, self.pending, self.free.nbytes, self.reserved, self.peak,
+            self.allocations, self.chunks_pinned, self.chunks_pinned - len(self.chunks),
+        )
+
+    cdef PinnedRange carve(self, int64_t nbytes, bint is_array):
+        cdef PinnedRange part = <PinnedRange>self.free.best_fit(nbytes, self.largest), rest
+        if part is None:
+            return None
+        # Only the end of a chunk can fall short of the rounding, so every start is aligned.
+        cdef int64_t size = round_up(nbytes, self.alignment)
+        self.free.remove(part)
+        if part.capacity > size:
+            rest = PinnedRange.__new__(PinnedRange)
+            rest.heap, rest.chunk, rest.address = self, part.chunk, part.address + size
+            rest.before, rest.after, rest.capacity = <void *>part, part.after, part.capacity - size
+            if rest.after is not None:
+                rest.after.before = <void *>rest
+            part.after, part.capacity = rest, size
+            self.free.add(rest)
+        part.nbytes, part.is_owned, part.is_array = nbytes, True, is_array
+        self.requested += nbytes
+        self.live += part.capacity
+        self.allocations += 1
+        return part
+
+    cdef void end_ownership(self, PinnedRange part) except *:
+        self.requested -= part.nbytes
+        self.live -= part.capacity
+        self.pending += part.capacity
+        if not part.transfers:
+            self.merge(part)
+
+    cdef void merge(self, PinnedRange part) except *:
+        """Free a pending range, and join it to its free neighbours."""
+        self.pending -= part.capacity
+        if part.after is not None and part.after.free_list is not None:
+            self.free.remove(part.after)
+            self.absorb_next(part)
+        if part.before != NULL and (<PinnedRange>part.before).free_list is not None:
+            part = <PinnedRange>part.before
+            self.free.remove(part)
+            self.absorb_next(part)
+        self.free.add(part)
+
+    cdef void absorb_next(self, PinnedRange part) except *:
+        cdef PinnedRange gone = part.after
+        part.capacity += gone.capacity
+        part.after = gone.after
+        if part.after is not None:
+            part.after.before = <void *>part
+        gone.after = gone.chunk = None
+
+    cdef int64_t make_room(self, int64_t nbytes, bint exact) except -1:
+        """Return the size of the next chunk, or 0, after unpinning what is in its way."""
+        cdef int64_t room = self.limit - self.reserved
+        cdef PinnedRange first
+        # Demand is back, so an unfinished trim would only unpin what is needed.
+        self.keep, self.refusal = -1, None
+        for first in self.chunks:
+            room += first.capacity if is_empty_chunk(first) else 0
+        room = min(room, self.largest)
+        if nbytes > room:
+            return 0
+        cdef int64_t least = min(round_up(nbytes, self.alignment), room)
+        # A chunk with one array left in it cannot be unpinned, so none takes much of the limit.
+        cdef int64_t step = min(max(self.reserved, FIRST_CHUNK), LARGEST_STEP, self.limit // 4)
+        cdef int64_t size = least if exact else max(min(step, room) // least, 1) * least
+        if size == least and not exact and least < room // 16:
+            size = round_up(size_class(least), self.alignment)
+        self.unpin(0 if exact else self.limit - size)
+        return size
+
+    cdef void add(self, Chunk chunk) except *:
+        cdef PinnedRange whole = PinnedRange.__new__(PinnedRange)
+        whole.heap, whole.chunk, whole.address = self, chunk, chunk.address
+        whole.capacity = chunk.memory.size
+        self.chunks.append(whole)
+        self.free.add(whole)
+        self.chunks_pinned += 1
+        self.reserved += whole.capacity
+        self.peak = max(self.peak, self.reserved)
+
+    cdef unsigned long set_pinner(self, unsigned long thread) noexcept:
+        previous, self.pinner = self.pinner, thread
+        return previous
+
+    cdef void note_refusal(self, str refusal) noexcept:
+        self.refusal, self.refused_at = refusal, monotonic()
+
+    cdef void unpin(self, int64_t target) except *:
+        """Give empty chunks up until at most `target` bytes are reserved."""
+        cdef Py_ssize_t index = 0
+        cdef PinnedRange first
+        while self.reserved > target and index < len(self.chunks):
+            first = self.chunks[index]
+            if is_empty_chunk(first):
+                self.unpinned.append(first.chunk)
+                self.free.remove(first)
+                self.reserved -= first.capacity
+                del self.chunks[index]
+            else:
+                index += 1
+
+    cdef void trim(self, int64_t keep) except *:
+        self.keep = keep
+        self.continue_trim()
+
+    cdef void continue_trim(self) except *:
+        if self.keep >= 0:
+            self.unpin(self.live + self.keep)
+            if not self.pending:
+                self.keep = -1
+
+    def pending_would_make_room(self, int64_t nbytes):
+        """Return whether `nbytes` would fit once the transfers that are under way have ended."""
+        cdef int64_t room = self.limit - self.reserved, run, longest = 0
+        cdef bint has_transfers = False
+        cdef PinnedRange first, part
+        for first in self.chunks:
+            part, run = first, 0
+            while part is not None:
+                if part.is_owned and part.is_array:
+                    run = 0
+                else:
+                    run += part.capacity
+                    has_transfers |= part.free_list is None
+                longest, part = max(longest, run), part.after
+            room += run if run == first.chunk.memory.size else 0
+        return has_transfers and nbytes <= max(room, longest)
+
+    cdef void close(self) except *:
+        """Let go of all chunks. Arrays and transfers hold those that they use."""
+        cdef PinnedRange part, after
+        self.is_closed = True
+        while self.chunks:
+            part = self.chunks.pop()
+            self.unpinned.append(part.chunk)
+            while part is not None:
+                if part.free_list is not None:
+                    self.free.remove(part)
+                after, part.after = part.after, None
+                part = after
+        self.requested = self.live = self.pending = self.reserved = 0
+        self.keep = -1

@@ -1,0 +1,179 @@
+"""What check mode needs beyond the usual calls: the bytes around a handle, and notes on it."""
+
+cimport cython
+
+from .handles cimport Handle, new_view, require_alive
+from .layouts cimport layout_of
+from .loans cimport handle_for
+from .opencl cimport Memory, api, check
+from .operations cimport Marker, Operand, Operation, queue_of
+from .ordering cimport DeviceBlock
+from .queues cimport Command
+from .state cimport PoolState
+from .tracker cimport WaitList
+from .transfers cimport start_read
+from .waiting cimport wait
+
+import numpy as np
+
+
+cdef DeviceBlock block_of(Handle handle):
+    return handle.present_block() if handle.is_alive() else None
+
+
+def notes_of(Handle handle not None):
+    """Return the notes on a live handle's block, if there are any."""
+    cdef DeviceBlock block = block_of(handle)
+    return None if block is None else block.notes
+
+
+def set_notes(Handle handle not None, notes):
+    cdef DeviceBlock block = block_of(handle)
+    if block is not None:
+        block.annotate(notes)
+
+
+def is_unwritten(Handle handle not None):
+    cdef DeviceBlock block = block_of(handle)
+    return block is not None and not block.is_written
+
+
+def whole_block(Handle handle not None, bint may_go_aside=False):
+    """Return a view of all of a block's driver buffer, and where its contents start and end.
+
+    Writes through the view don't count as the user's. With `may_go_aside`, its queue is the
+    private one if the block is idle.
+    """
+    cdef PoolState state = handle.state
+    require_alive(handle)
+    cdef DeviceBlock block = handle.present_block()
+    layout = layout_of(block.memory.size, np.uint8) if handle.image is None else handle.layout
+    cdef Handle view = new_view(Handle, handle, layout, -block.start)
+    state.lock.acquire()
+    try:
+        is_aside = may_go_aside and not (block.is_unfenced or block.is_in_use())
+        view.inspect(handle.image, state.private_queue() if is_aside else handle.own_queue)
+    finally:
+        state.unlock()
+    return view, block.start, block.start + block.nbytes
+
+
+def end_painting(Handle view not None):
+    """Keep the writes through a view of `whole_block` out of the program's sight and way."""
+    cdef PoolState state = view.state
+    cdef DeviceBlock block = block_of(view)
+    if block is None or block.writer is None:
+        return
+    if view.own_queue is state._private_queue:
+        wait(state, block.writer)
+    elif block.is_lent:
+        state.lock.acquire()
+        try:
+            state.returns.hold_back(block)
+        finally:
+            state.unlock()
+
+
+def mark_write(Handle view not None, queue):
+    """Put later commands on a block behind its readers too, among which are its fences."""
+    cdef Marker marker = Marker.__new__(Marker)
+    marker.begin(view.state, queue_of(view, queue), None)
+    marker.use(view, view.layout, True, "")
+    marker.submit()
+
+
+def read_guard(Handle view not None, out, queue):
+    """Start a read, and return its command."""
+    return start_read(view, queue_of(view, queue), out)
+
+
+def have_ended(PoolState state not None, commands):
+    commands = list(commands)
+    state.lock.acquire()
+    try:
+        state.tracker.flush()
+        for command in commands:
+            if not state.tracker.retire_up_to(<Command?>command):
+                return False
+        return True
+    finally:
+        state.unlock()
+
+
+def wait_for(PoolState state not None, Command command not None):
+    wait(state, command)
+
+
+def stands_still(PoolState state not None):
+    """Return whether no command is running, as when all are behind one that clmem cannot see."""
+    state.lock.acquire()
+    try:
+        state.tracker.retire_all()
+        return not state.tracker.is_running(state.traits.held_status)
+    finally:
+        state.unlock()
+
+
+def lent_blocks(engine, bint unreturned):
+    """Return handles that own the returned lent blocks, or else those that are still out.
+
+    Each is fenced, so that a write to it comes after other code's commands on every queue.
+    """
+    cdef PoolState state = engine.state
+    cdef DeviceBlock block
+    cdef list blocks
+    layout_of(0, np.uint8)  # The first use of a dtype runs Python code.
+    state.lock.acquire()
+    try:
+        state.returns.drain()
+        if unreturned:
+            blocks = [block for block in state.inventory.owned_blocks() if block.is_lent]
+        else:
+            blocks = state.returns.unchecked[:]
+        for block in blocks:
+            state.returns.note_unseen_uses(block)
+        if blocks:
+            state.returns.fence()
+        handles = [handle_for(engine, state, block) for block in blocks]
+        for block in blocks if unreturned else ():
+            block.add_owner()
+        if not unreturned:
+            del state.returns.unchecked[:]
+        return handles
+    finally:
+        state.unlock()
+
+
+@cython.no_gc
+@cython.final
+cdef class MoveToFront(Operation):
+    cdef Memory memory
+
+    cdef void enqueue(self, Command command, WaitList waits) except *:
+        cdef DeviceBlock block = (<Operand>self.operands[0]).block
+        if not block.start:  # Another thread was quicker.
+            check(
+                api.EnqueueMarkerWithWaitList(
+                    self.queue.queue, waits.count, waits.events, &command.event
+                ),
+                "clEnqueueMarkerWithWaitList",
+            )
+            return
+        self.memory = self.state.allocator.create_memory(block.capacity, None)
+        check(
+            api.EnqueueCopyBuffer(
+                self.queue.queue, block.memory.mem, self.memory.mem, block.start, 0, block.nbytes,
+                waits.count, waits.events, &command.event,
+            ),
+            "clEnqueueCopyBuffer",
+        )
+        command.hold(block.memory, None)
+        block.replace_memory(self.memory, 0)
+
+
+def drop_front_guard(Handle handle not None, queue):
+    """Move a block's contents to offset 0, which is where other code looks."""
+    cdef MoveToFront move = MoveToFront.__new__(MoveToFront)
+    move.begin(handle.state, queue_of(handle, queue), None)
+    move.use(handle, handle.layout, True, "")
+    move.submit()

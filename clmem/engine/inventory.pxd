@@ -1,0 +1,41 @@
+from libc.stdint cimport int64_t
+
+from .blocks cimport FreeList
+from .cache cimport Cache
+from .ordering cimport DeviceBlock
+from .queues cimport Queue
+
+
+cdef class Inventory:
+    cdef Cache cache
+    # Every block, in the order of their making.
+    cdef dict blocks
+    # Busy blocks that go back to the driver when their commands end.
+    cdef FreeList unwanted
+    # Returned lent blocks that may be busy on several queues.
+    cdef FreeList busy_lent
+    # The only known queue, if there is only one and it is in-order.
+    cdef Queue sole_queue
+    # False after `stop_holding`.
+    cdef bint is_holding
+    # Blocks that are off the books, whose memory is released once no lock is held.
+    cdef list discarded
+    cdef int64_t discarded_bytes
+    cdef list logs
+
+    cdef void add(self, DeviceBlock block) except *
+    cdef void hand_out(
+        self, DeviceBlock block, int64_t nbytes, Queue queue, bint is_lent, int64_t guard
+    ) except *
+    cdef void take_back(self, DeviceBlock block) except *
+    cdef void resize(self, DeviceBlock block, int64_t nbytes, bint preserve) except *
+    cdef void place(self, DeviceBlock block) except *
+    cdef void evict(self, int64_t target, int64_t unused_since=*) except *
+    cdef void trim(self, int64_t keep) except *
+    cdef void stop_holding(self) except *
+    cdef void dispose(self, DeviceBlock block) except *
+    cdef void release_discarded(self) except *
+    cdef list owned_blocks(self)
+    cdef void attach(self, log) except *
+    cdef void detach(self, log) except *
+    cdef void record(self, list logs, DeviceBlock block, int64_t nbytes) except *

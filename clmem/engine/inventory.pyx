@@ -1,0 +1,140 @@
+"""A pool's blocks. Each free one is kept on the list that says who may have it."""
+
+cimport cython
+from cpython.time cimport perf_counter
+from libc.stdint cimport INT64_MAX
+
+from .system cimport wake_worker
+
+
+@cython.final
+cdef class Log:
+    """Collects the allocations and releases of the pools that it is attached to.
+
+    A row is the time, the pool's key, the block's key, its bytes (0 for a release) and the pool's
+    reserved bytes. The worker calls `on_rows` soon after there are new ones.
+    """
+
+    cdef list rows
+    cdef readonly object on_rows
+
+    def __init__(self, on_rows):
+        self.rows, self.on_rows = [], on_rows
+
+    def take_rows(self):
+        fresh = []
+        rows, self.rows = self.rows, fresh
+        return rows
+
+
+@cython.no_gc
+cdef class Inventory:
+    """Every method needs the pool's lock, unless it says otherwise."""
+
+    def __init__(self, Cache cache):
+        self.cache, self.blocks, self.discarded, self.logs = cache, {}, [], []
+        self.unwanted, self.busy_lent, self.is_holding = FreeList(), FreeList(), True
+
+    cdef void add(self, DeviceBlock block) except *:
+        self.blocks[block] = None
+        self.cache.add(block)
+
+    cdef void hand_out(
+        self, DeviceBlock block, int64_t nbytes, Queue queue, bint is_lent, int64_t guard
+    ) except *:
+        self.cache.hand_out(block, nbytes)
+        block.begin_ownership(queue, is_lent, guard)
+        if self.logs:
+            self.record(self.logs, block, nbytes)
+
+    cdef void take_back(self, DeviceBlock block) except *:
+        block.owners = 0
+        self.cache.take_back(block)
+        self.place(block)
+        if self.logs:
+            self.record(self.logs, block, 0)
+
+    cdef void resize(self, DeviceBlock block, int64_t nbytes, bint preserve) except *:
+        if not (preserve and nbytes):
+            block.forget_contents()
+        self.cache.resize(block, nbytes)
+        self.record(self.logs, block, 0)
+        self.record(self.logs, block, nbytes)
+
+    cdef void place(self, DeviceBlock block) except *:
+        """Put an ownerless block where it belongs now."""
+        cdef bint is_kept = self.is_holding and self.cache.would_keep(block) and not (
+            block.is_unwanted or block.is_tainted
+        )
+        cdef Queue queue = self.sole_queue if block.is_lent else block.origin
+        if not (block.is_unfenced or block.is_in_use()):
+            if is_kept:
+                self.cache.idle.add(block)
+            else:
+                self.cache.discard(block)
+                self.dispose(block)
+        elif not is_kept:
+            self.unwanted.add(block)
+        elif queue is not None and queue.in_order and not block.is_used_beyond(queue):
+            queue.ready.add(block)
+        elif block.is_lent:
+            self.busy_lent.add(block)
+        else:
+            queue.busy_elsewhere.add(block)
+
+    cdef void evict(self, int64_t target, int64_t unused_since=INT64_MAX) except *:
+        """Evict idle blocks until at most `target` bytes are reserved."""
+        for block in self.cache.evict(target, unused_since):
+            self.dispose(<DeviceBlock>block)
+
+    cdef void trim(self, int64_t keep) except *:
+        cdef Cache cache = self.cache
+        cdef DeviceBlock block
+        self.evict(cache.live + self.unwanted.nbytes + keep)
+        for block in self.blocks:
+            if cache.reserved - cache.live - self.unwanted.nbytes <= keep:
+                break
+            if block.free_list is not None:
+                block.is_unwanted = True
+                self.unwanted.add(block)
+        cache.forget_peak(keep)
+
+    cdef void stop_holding(self) except *:
+        cdef DeviceBlock block
+        self.is_holding = False
+        for block in list(self.blocks):
+            if block.free_list is not None:
+                self.place(block)
+
+    cdef void dispose(self, DeviceBlock block) except *:
+        self.discarded.append(block)
+        self.discarded_bytes += block.capacity
+        del self.blocks[block]
+
+    cdef void release_discarded(self) except *:
+        """Give discarded blocks to the driver. This may block, so not under the lock."""
+        cdef DeviceBlock block
+        while self.discarded:
+            block = self.discarded.pop()
+            block.memory = None
+            self.discarded_bytes -= block.capacity
+
+    cdef list owned_blocks(self):
+        return [block for block in self.blocks if (<DeviceBlock>block).owners]
+
+    cdef void attach(self, log) except *:
+        cdef DeviceBlock block
+        for block in self.owned_blocks():
+            self.record([<Log?>log], block, block.nbytes)
+        self.logs.append(log)
+
+    cdef void detach(self, log) except *:
+        self.logs = [other for other in self.logs if other is not log]
+
+    cdef void record(self, list logs, DeviceBlock block, int64_t nbytes) except *:
+        for log in logs:
+            (<Log>log).rows.append((
+                perf_counter(), <size_t><void *>self, <size_t><void *>block, nbytes,
+                self.cache.reserved,
+            ))
+            wake_worker()

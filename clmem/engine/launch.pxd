@@ -1,0 +1,30 @@
+from .handles cimport Handle
+from .kernels cimport CompiledKernel, Geometry
+from .opencl cimport cl_int, cl_mem
+from .operations cimport Operand, Operation
+from .queues cimport Command
+from .state cimport PoolState
+
+
+cdef class Launch(Operation):
+    cdef readonly CompiledKernel kernel
+    cdef readonly tuple arguments
+    cdef Geometry geometry
+    # The pyopencl queue, and what must live until the kernel ends.
+    cdef readonly object queue_wrapper
+    cdef object keep
+    cdef readonly Command command
+
+    cdef bint bind(self) except -1
+    cdef bint accepts(self, Py_ssize_t index, Handle handle) noexcept
+    cdef bint find_queue(self) except -1
+    cdef object run(self)
+    cdef object geometry_error(self, cl_int code)
+    cdef void set_arguments(self, list sub_buffers) except *
+    cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL
+
+
+cdef Launch plan_launch(
+    PoolState state, kernel, global_size, tuple arguments, local_size, global_offset, queue,
+    default_queue, wait_for, keep,
+)

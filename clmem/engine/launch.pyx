@@ -1,0 +1,272 @@
+"""Sets a kernel's arguments and enqueues it."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from .kernels cimport (
+    LOCAL,
+    MEMORY,
+    TAKES_ANY_MEMORY,
+    TAKES_BUFFER,
+    TAKES_IMAGE_2D,
+    TAKES_IMAGE_3D,
+    TAKES_NUMBER,
+    VALUE,
+    Argument,
+    Slot,
+)
+from .layouts cimport NO_ELEMENT, UCHAR, pack_number
+from .opencl cimport (
+    MEM_OFFSET,
+    MEM_PARENT,
+    SUB_BUFFER_REGION,
+    Memory,
+    api,
+    check,
+    cl_kernel,
+    describe_error,
+)
+from .operations cimport enqueue_nothing, gates_of
+from .tracker cimport WaitList
+
+import pyopencl as cl
+
+from ..errors import ArgumentError
+
+cdef frozenset BAD_ARGUMENT = frozenset((
+    cl.status_code.INVALID_ARG_INDEX,
+    cl.status_code.INVALID_ARG_SIZE,
+    cl.status_code.INVALID_ARG_VALUE,
+    cl.status_code.INVALID_MEM_OBJECT,
+    cl.status_code.INVALID_SAMPLER,
+))
+cdef frozenset BAD_GEOMETRY = frozenset((
+    cl.status_code.INVALID_WORK_GROUP_SIZE,
+    cl.status_code.INVALID_WORK_ITEM_SIZE,
+    cl.status_code.INVALID_GLOBAL_WORK_SIZE,
+    cl.status_code.INVALID_GLOBAL_OFFSET,
+))
+
+
+cdef Launch plan_launch(
+    PoolState state, kernel, global_size, tuple arguments, local_size, global_offset, queue,
+    default_queue, wait_for, keep,
+):
+    """Return the launch, or None if Python has to convert something first, or to refuse it."""
+    if not isinstance(kernel, CompiledKernel) or (<CompiledKernel>kernel).context != state.context:
+        return None
+    cdef Launch launch = Launch.__new__(Launch)
+    state.require_open()
+    launch.begin(state, None, None)
+    launch.kernel, launch.arguments, launch.keep = kernel, arguments, keep
+    if not launch.kernel.read_geometry(&launch.geometry, global_size, local_size, global_offset):
+        return None
+    if not launch.bind():
+        return None
+    if queue is not None:
+        launch.queue, launch.queue_wrapper = state.queue_for(queue), queue
+    elif not launch.find_queue():
+        return None
+    if launch.queue is None:
+        launch.queue, launch.queue_wrapper = state.main_queue, default_queue
+    launch.gates, launch.shares_event = gates_of(state, wait_for, launch.kernel.caller), True
+    return launch
+
+
+@cython.no_gc
+cdef class Launch(Operation):
+    """It has an operand for each argument that is memory, in their order."""
+
+    @property
+    def is_empty(self):
+        return self.geometry.is_empty
+
+    cdef bint bind(self) except -1:
+        cdef CompiledKernel kernel = self.kernel
+        cdef Py_ssize_t index
+        cdef uint64_t packed
+        cdef Handle handle
+        cdef Argument argument
+        cdef Operand operand
+        cdef Slot *slot
+        if len(self.arguments) != len(kernel.labels):
+            return False
+        for index in range(len(self.arguments)):
+            value, slot = self.arguments[index], &kernel.slots[index]
+            if isinstance(value, Handle):
+                handle = <Handle>value
+                if not self.accepts(index, handle):
+                    return False
+                self.use(handle, handle.layout, slot.is_written, kernel.labels[index])
+            elif isinstance(value, Argument):
+                argument = <Argument>value
+                if argument.kind == MEMORY:
+                    operand = self.use(None, None, False, kernel.labels[index])
+                    operand.place(argument.address, argument.start, argument.nbytes)
+                    operand.is_whole = argument.is_whole
+            elif slot.takes != TAKES_NUMBER or not pack_number(slot.element, value, &packed):
+                return False
+        return True
+
+    cdef bint accepts(self, Py_ssize_t index, Handle handle) noexcept:
+        cdef Slot *slot = &self.kernel.slots[index]
+        if handle.state is not self.state or not handle.is_alive():
+            return False
+        if handle.image is not None:
+            return slot.takes == TAKES_ANY_MEMORY or slot.takes == (
+                TAKES_IMAGE_2D if handle.image.dimensions == 2 else TAKES_IMAGE_3D
+            )
+        if handle.offset % self.state.traits.alignment and handle.layout.nbytes:
+            return False
+        # Bytes go with anything.
+        return slot.takes in (TAKES_BUFFER, TAKES_ANY_MEMORY) and (
+            slot.element == NO_ELEMENT or handle.layout.type.element in (slot.element, UCHAR)
+        )
+
+    cdef bint find_queue(self) except -1:
+        """Take the queue of the handles, and return whether they all have the same."""
+        cdef Operand operand
+        for operand in self.operands:
+            if operand.handle is None:
+                continue
+            if self.queue is None:
+                self.queue = operand.handle.own_queue
+                self.queue_wrapper = operand.handle.queue_wrapper
+            elif self.queue is not operand.handle.own_queue:
+                return False
+        return True
+
+    cdef object run(self):
+        if self.geometry.is_empty:
+            return enqueue_nothing(self.state, self.queue, self.gates)
+        self.command = self.submit()
+        return self.event
+
+    cdef void enqueue(self, Command command, WaitList waits) except *:
+        cdef Geometry *geometry = &self.geometry
+        cdef list sub_buffers = [] if needs_sub_buffers(self.operands) else None
+        cdef cl_int code
+        try:
+            self.set_arguments(sub_buffers)
+            code = api.EnqueueNDRangeKernel(
+                self.queue.queue, self.kernel.kernel, geometry.dimensions,
+                geometry.offset if geometry.has_offset else NULL, geometry.sizes,
+                geometry.local if geometry.has_local else NULL,
+                waits.count, waits.events, &command.event,
+            )
+            if code and code in BAD_GEOMETRY:
+                raise self.geometry_error(code)
+            check(code, "clEnqueueNDRangeKernel")
+            if sub_buffers and self.state.traits.holds_sub_buffers:
+                command.hold((self.keep, sub_buffers), None)
+                sub_buffers = None
+            else:
+                command.hold(self.keep, None)
+        finally:
+            for _, memory in sub_buffers or ():
+                (<Memory>memory).release_now()
+
+    cdef void set_arguments(self, list sub_buffers) except *:
+        cdef CompiledKernel kernel = self.kernel
+        cdef cl_kernel target = kernel.kernel
+        cdef Py_ssize_t index, used = 0
+        cdef uint64_t packed
+        cdef size_t size
+        cdef cl_mem mem
+        cdef cl_int code
+        cdef Argument argument
+        if sub_buffers is not None:
+            self.state.returns.drain()  # NVIDIA crashes if overlapping ones are held together.
+        for index in range(len(self.arguments)):
+            value = self.arguments[index]
+            argument = <Argument>value if isinstance(value, Argument) else None
+            if isinstance(value, Handle) or (argument is not None and argument.kind == MEMORY):
+                mem = self.memory_for(self.operands[used], sub_buffers)
+                used += 1
+                code = api.SetKernelArg(target, index, sizeof(mem), &mem)
+            elif argument is None:
+                size = pack_number(kernel.slots[index].element, value, &packed)
+                code = api.SetKernelArg(target, index, size, &packed)
+            elif argument.kind == VALUE:
+                size = len(argument.value)
+                code = api.SetKernelArg(target, index, size, <const char *>argument.value)
+            elif argument.kind == LOCAL:
+                code = api.SetKernelArg(target, index, argument.nbytes, NULL)
+            else:
+                code = api.SetKernelArgSVMPointer(target, index, argument.address)
+            if code and code in BAD_ARGUMENT:
+                raise ArgumentError(
+                    f"{kernel.labels[index]} was refused by the driver "
+                    f"({describe_error(code, 'clSetKernelArg')}). "
+                    "Check its type and size against the kernel's declaration."
+                )
+            check(code, "clSetKernelArg")
+
+    cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL:
+        """Return the buffer or sub-buffer to pass, or NULL for an empty operand."""
+        cdef Operand other
+        cdef bint is_cut = False
+        if not operand.nbytes:
+            return NULL
+        for other in self.operands:
+            if other.mem == operand.mem and other.nbytes:
+                refuse_overlap(operand, other)
+                # A buffer and a sub-buffer of it must not meet in one launch: it is all or none.
+                is_cut |= other.start != 0
+        if not is_cut:
+            return operand.mem
+        key = <size_t>operand.mem, operand.start
+        for made, memory in sub_buffers:
+            if made == key:
+                return (<Memory>memory).mem
+        sub_buffers.append((key, sub_buffer_of(operand)))
+        return (<Memory>sub_buffers[-1][1]).mem
+
+    cdef object geometry_error(self, cl_int code):
+        cdef Geometry geometry = self.geometry
+        sizes = tuple(geometry.sizes)[: geometry.dimensions]
+        local = tuple(geometry.local)[: geometry.dimensions] if geometry.has_local else None
+        return ArgumentError(
+            f"{self.kernel.caller}: the driver refused global_size {sizes} with local_size {local} "
+            f"({describe_error(code, 'clEnqueueNDRangeKernel')}). local_size must divide "
+            "global_size, which is never rounded, and match any size that the kernel requires."
+        )
+
+
+cdef bint needs_sub_buffers(list operands) except -1:
+    for operand in operands:
+        if (<Operand>operand).start:
+            return True
+    return False
+
+
+cdef void refuse_overlap(Operand first, Operand second) except *:
+    cdef int64_t start = max(first.start, second.start)
+    if first.start == second.start and (
+        first.nbytes == second.nbytes or (not start and (first.is_whole or second.is_whole))
+    ):
+        return
+    if start < min(first.start + first.nbytes, second.start + second.nbytes):
+        raise ArgumentError(
+            f"{first.subject} and {second.subject.partition(': ')[2]} are different views that "
+            "overlap, which OpenCL leaves undefined. Pass the whole buffer and offsets, or a copy."
+        )
+
+
+cdef Memory sub_buffer_of(Operand operand):
+    cdef Memory memory = Memory.__new__(Memory)
+    cdef cl_mem parent = NULL
+    cdef cl_int code = 0
+    cdef size_t region[2]
+    region[0], region[1] = 0, operand.nbytes
+    if operand.handle is None:
+        # Sub-buffers don't nest, so one of a sub-buffer is cut from its parent.
+        code = api.GetMemObjectInfo(operand.mem, MEM_PARENT, sizeof(parent), &parent, NULL)
+        code = code or api.GetMemObjectInfo(operand.mem, MEM_OFFSET, sizeof(size_t), region, NULL)
+        check(code, "clGetMemObjectInfo")
+    region[0] += operand.start
+    memory.mem = api.CreateSubBuffer(
+        operand.mem if parent == NULL else parent, 0, SUB_BUFFER_REGION, region, &code
+    )
+    check(code, "clCreateSubBuffer")
+    return memory

@@ -1,0 +1,7 @@
+from .handles cimport Handle
+from .ordering cimport DeviceBlock
+from .state cimport PoolState
+
+cdef Handle handle_for(engine, PoolState state, DeviceBlock block)
+cdef Handle borrow(Handle buffer, queue)
+cdef void end_borrow(Handle loan, queue, events) except *

@@ -1,0 +1,89 @@
+"""Loans: handles that keep a block for code outside clmem, which gets a pyopencl buffer of it."""
+
+cimport cython
+
+from .handles cimport new_handle, require_alive
+from .layouts cimport layout_of
+from .opencl cimport address_of, retain_memory
+from .operations cimport Marker, Operand, gates_of, queue_of
+from .queues cimport Command
+
+import numpy as np
+import pyopencl as cl
+
+cdef object wrap_buffer = cl.Buffer.from_int_ptr
+
+
+cdef Handle handle_for(engine, PoolState state, DeviceBlock block):
+    """Return a handle to all of a block's bytes. The caller counts it among the owners."""
+    cdef Handle handle = new_handle(
+        Handle, engine, state, layout_of(block.nbytes, np.uint8), state.main_queue, engine.queue
+    )
+    handle.share(block)
+    return handle
+
+
+def buffer_of(Handle loan not None):
+    """Return a new ``pyopencl.Buffer`` on a loan's block."""
+    loan.state.require_open()
+    return wrap_buffer(<size_t>loan.block.memory.mem)
+
+
+def lend_region(Handle loan not None, cut):
+    """Return the sub-region that ``cut()`` makes of a lent buffer, and a loan to go with it."""
+    cdef PoolState state = loan.state
+    state.drain()  # NVIDIA crashes if overlapping sub-regions are held together.
+    region = cut()
+    memory = retain_memory(address_of(region))
+    cdef Handle part = new_handle(Handle, loan._engine, state, loan.layout, None, None)
+    if not state.is_closed:
+        part.share(loan.block, memory)
+        loan.block.add_owner()
+    return region, part
+
+
+@cython.no_gc
+@cython.final
+cdef class Borrow(Marker):
+    """A barrier that counts as a write, and makes a loan of the block."""
+
+    cdef Handle loan
+
+    cdef Command track(self):
+        cdef Command barrier = Marker.track(self)
+        cdef DeviceBlock block = (<Operand>self.operands[0]).block
+        self.loan.set_layout(block.owner_layout)
+        self.loan.share(block)
+        block.add_owner()
+        self.state.returns.note_loan(block)
+        return barrier
+
+
+cdef Handle borrow(Handle buffer, queue):
+    cdef Borrow barrier = Borrow.__new__(Borrow)
+    barrier.begin(buffer.state, queue_of(buffer, queue), None)
+    barrier.use(buffer, buffer.layout, True, "")
+    barrier.is_barrier = True
+    barrier.loan = new_handle(Handle, buffer._engine, buffer.state, None, barrier.queue, queue)
+    barrier.submit()
+    return barrier.loan
+
+
+@cython.no_gc
+@cython.final
+cdef class EndOfBorrow(Marker):
+    """The first marker covers the borrower's commands, and the second makes them a write."""
+
+    cdef Command track(self):
+        self.state.tracker.fence(self.queue, [(<Operand>self.operands[0]).block])
+        return Marker.track(self)
+
+
+cdef void end_borrow(Handle loan, queue, events) except *:
+    cdef EndOfBorrow marker = EndOfBorrow.__new__(EndOfBorrow)
+    # They may be on other queues. A failed one raises, as it should.
+    marker.begin(loan.state, queue_of(loan, queue), gates_of(loan.state, events, "borrow()"))
+    marker.use(loan, loan.layout, True, "")
+    require_alive(loan)
+    if loan.block.failure is None:
+        marker.submit()

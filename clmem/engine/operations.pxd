@@ -1,0 +1,64 @@
+from libc.stdint cimport int64_t
+
+from .handles cimport Handle
+from .layouts cimport Layout
+from .opencl cimport cl_mem
+from .ordering cimport DeviceBlock
+from .queues cimport Command, Queue
+from .state cimport PoolState
+from .tracker cimport WaitList
+
+
+cdef class Operand:
+    # None for memory that is not the pool's.
+    cdef Handle handle
+    # What the handle's layout was when the call was checked.
+    cdef Layout layout
+    cdef bint is_written
+    # How an error names it.
+    cdef str subject
+    # Where it lies. For a handle, these are found under the lock.
+    cdef DeviceBlock block
+    cdef cl_mem mem
+    cdef int64_t start
+    cdef int64_t nbytes
+    # Whether it is all of a pyopencl buffer, which may be passed beside arrays at its start.
+    cdef bint is_whole
+
+    cdef void place(self, cl_mem mem, int64_t start, int64_t nbytes) noexcept
+    cdef bint locate(self) noexcept
+
+
+cdef class Operation:
+    cdef PoolState state
+    cdef Queue queue
+    cdef list operands
+    cdef list gates
+    # Whether the caller wants a pyopencl.Event of the command, and that.
+    cdef bint shares_event
+    cdef object event
+
+    cdef void begin(self, PoolState state, Queue queue, list gates) except *
+    cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject)
+    cdef Command submit(self)
+    cpdef Command attempt(self)
+    cdef Command track(self)
+    cdef void enqueue(self, Command command, WaitList waits) except *
+
+
+cdef class Marker(Operation):
+    cdef bint is_barrier
+
+
+cdef class Fill(Operation):
+    cdef bytes pattern
+
+
+cdef class Copy(Operation):
+    cdef int64_t nbytes
+
+
+cdef list gates_of(PoolState state, wait_for, str caller)
+cdef Queue queue_of(Handle handle, wrapper)
+cdef object enqueue_nothing(PoolState state, Queue queue, list gates)
+cdef object ladder_of(PoolState state)

@@ -1,0 +1,203 @@
+"""The one path of every command on pooled memory, and the commands that need nothing more."""
+
+cimport cython
+
+from .handles cimport require_alive
+from .opencl cimport (
+    EVENT_CONTEXT,
+    EVENT_QUEUE,
+    INVALID_QUEUE,
+    Event,
+    address_of,
+    api,
+    check,
+    cl_event,
+    cl_int,
+    describe_status,
+    retain_event,
+    status_of,
+)
+from .queues cimport new_command
+from .waiting cimport flush
+
+from collections.abc import Iterable
+
+import pyopencl as cl
+
+from ..errors import ArgumentError, DeviceError, DriverShortageError, ResizedError
+
+cdef object wrap_event = cl.Event.from_int_ptr
+
+
+@cython.no_gc
+@cython.freelist(16)
+cdef class Operand:
+    """Memory that a command uses."""
+
+    cdef void place(self, cl_mem mem, int64_t start, int64_t nbytes) noexcept:
+        self.mem, self.start, self.nbytes = mem, start, nbytes
+
+    cdef bint locate(self) noexcept:
+        """Find the block, unless the handle has died or changed. Needs the lock."""
+        cdef Handle handle = self.handle
+        if not handle.is_alive() or handle.layout is not self.layout:
+            return False
+        self.nbytes = handle.extent()
+        if self.nbytes:
+            self.block = handle.present_block()
+            self.mem, self.start = self.block.memory.mem, self.block.start + handle.offset
+        return True
+
+
+@cython.no_gc
+cdef class Operation:
+    """A checked call that comes down to one command. A subclass gives `enqueue`."""
+
+    cdef void begin(self, PoolState state, Queue queue, list gates) except *:
+        self.state, self.queue, self.gates, self.operands = state, queue, gates, []
+
+    cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject):
+        cdef Operand operand = Operand.__new__(Operand)
+        operand.handle, operand.layout = handle, layout
+        operand.is_written, operand.subject = is_written, subject
+        self.operands.append(operand)
+        return operand
+
+    cdef Command submit(self):
+        """Enqueue the command. If the driver is out of memory, the recovery ladder tries again."""
+        try:
+            return self.attempt()
+        except DriverShortageError:
+            pass
+        nbytes = sum([(<Operand>operand).nbytes for operand in self.operands])
+        return ladder_of(self.state).retry_command(self.state.engine(), self.attempt, nbytes)
+
+    cpdef Command attempt(self):
+        cdef PoolState state = self.state
+        cdef Operand operand
+        state.lock.acquire()
+        try:
+            for operand in self.operands:
+                if operand.handle is not None and not operand.locate():
+                    break
+            else:
+                state.require_open()
+                return self.track()
+        finally:
+            state.unlock()
+        require_alive(operand.handle, operand.subject)
+        raise ResizedError("Another thread resized a buffer during this call.")
+
+    cdef Command track(self):
+        """Needs the lock. If this raises, nothing is enqueued."""
+        cdef Command command = new_command(self.queue, self.gates)
+        cdef Operand operand
+        for operand in self.operands:
+            if operand.block is not None:
+                command.add_block(operand.block, operand.is_written)
+        self.enqueue(command, self.state.tracker.prepare(command))
+        self.state.tracker.commit(command)
+        for operand in self.operands:
+            if operand.is_written and operand.block is not None:
+                operand.block.is_written |= not operand.handle.is_inspector
+        if self.shares_event:
+            self.event = wrap_event(<size_t>command.event)
+        return command
+
+    cdef void enqueue(self, Command command, WaitList waits) except *:
+        """Make the driver call, which stores its event in the command. Needs the lock."""
+        raise NotImplementedError
+
+
+@cython.no_gc
+cdef class Marker(Operation):
+    cdef void enqueue(self, Command command, WaitList waits) except *:
+        call = api.EnqueueBarrierWithWaitList if self.is_barrier else api.EnqueueMarkerWithWaitList
+        check(
+            call(self.queue.queue, waits.count, waits.events, &command.event),
+            "clEnqueueBarrierWithWaitList" if self.is_barrier else "clEnqueueMarkerWithWaitList",
+        )
+
+
+@cython.no_gc
+cdef class Fill(Operation):
+    cdef void enqueue(self, Command command, WaitList waits) except *:
+        cdef Operand target = self.operands[0]
+        check(
+            api.EnqueueFillBuffer(
+                self.queue.queue, target.mem, <const char *>self.pattern, len(self.pattern),
+                target.start, target.nbytes, waits.count, waits.events, &command.event,
+            ),
+            "clEnqueueFillBuffer",
+        )
+
+
+@cython.no_gc
+cdef class Copy(Operation):
+    """Copies `nbytes` from its second operand to its first."""
+
+    cdef void enqueue(self, Command command, WaitList waits) except *:
+        cdef Operand target = self.operands[0], source = self.operands[1]
+        check(
+            api.EnqueueCopyBuffer(
+                self.queue.queue, source.mem, target.mem, source.start, target.start, self.nbytes,
+                waits.count, waits.events, &command.event,
+            ),
+            "clEnqueueCopyBuffer",
+        )
+
+
+cdef object ladder_of(PoolState state):
+    return state.engine().ladder
+
+
+cdef Queue queue_of(Handle handle, wrapper):
+    """Return the queue that a call on a handle names, which is by default the handle's own."""
+    return handle.own_queue if wrapper is None else handle.state.queue_for(wrapper)
+
+
+cdef object enqueue_nothing(PoolState state, Queue queue, list gates):
+    """Return an event for a call that has nothing to do."""
+    cdef Marker marker = Marker.__new__(Marker)
+    marker.begin(state, queue, gates)
+    marker.shares_event = True
+    flush(state, marker.submit())
+    return marker.event
+
+
+cdef list gates_of(PoolState state, wait_for, str caller):
+    """Return a caller's wait list, checked, with the events' queues flushed. None if empty."""
+    if wait_for is None:
+        return None
+    state.require_open()
+    wrappers = list(wait_for) if isinstance(wait_for, Iterable) else [None]
+    if not all([isinstance(wrapper, cl.Event) for wrapper in wrappers]):
+        raise ArgumentError(
+            f"{caller}: wait_for must be a list of pyopencl events, not {wait_for!r}."
+        )
+    return [gate_of(state, address_of(wrapper), caller) for wrapper in wrappers] or None
+
+
+cdef void *owner_of(cl_event event, int query) except? NULL:
+    cdef void *owner = NULL
+    check(api.GetEventInfo(event, query, sizeof(owner), &owner, NULL), "clGetEventInfo")
+    return owner
+
+
+cdef Event gate_of(PoolState state, cl_event event, str caller):
+    if owner_of(event, EVENT_CONTEXT) != state.context:
+        raise ArgumentError(
+            f"{caller}: an event in wait_for belongs to another context. "
+            "Wait for it on the host instead."
+        )
+    cdef cl_int code, status = status_of(event)
+    if status < 0:
+        raise DeviceError(
+            f"{caller}: an event in wait_for has failed with {describe_status(status)}."
+        )
+    cdef void *queue = owner_of(event, EVENT_QUEUE) if status > 0 else NULL
+    if queue != NULL:
+        code = api.Flush(queue)
+        # Intel disowns a queue that the user has dropped, but dropping it has flushed it.
+        check(0 if code == INVALID_QUEUE else code, "clFlush")
+    return retain_event(event)

@@ -1,0 +1,107 @@
+"""Reads and writes of a block take effect in call order. Nothing here calls OpenCL."""
+
+cimport cython
+
+
+cdef inline bint needs_waiting(Command use, Queue queue) noexcept:
+    """Return whether a new command on `queue`, which may be None, could overtake `use`."""
+    return use is not None and use.event != NULL and not (use.queue is queue and queue.in_order)
+
+
+cdef list with_command(list commands, Command command):
+    if commands is None:
+        return [command]
+    # The same few commands recur from block to block. Naming one twice does no harm.
+    if len(commands) > 8 or command not in commands:
+        commands.append(command)
+    return commands
+
+
+@cython.no_gc
+cdef class DeviceBlock(Block):
+    """One whole driver buffer or image. The pool's lock guards every field."""
+
+    def __cinit__(self):
+        self.readers = []
+
+    cdef list add_dependencies(self, list after, Queue queue, bint is_write):
+        """Return `after`, which may be None, with what a command on `queue` must wait for."""
+        if needs_waiting(self.writer, queue):
+            after = with_command(after, self.writer)
+        if is_write:
+            for reader in self.readers:
+                if needs_waiting(<Command>reader, queue):
+                    after = with_command(after, <Command>reader)
+        return after
+
+    cdef void note_write(self, Command command) except *:
+        self.writer = command
+        if self.readers:
+            del self.readers[:]
+
+    cdef void note_read(self, Command command) except *:
+        cdef list readers = self.readers
+        cdef Py_ssize_t index
+        if command.queue.in_order:
+            # There the newest reader stands for all earlier ones.
+            for index in range(max(0, len(readers) - 8), len(readers)):
+                if (<Command>readers[index]).queue is command.queue:
+                    readers[index] = command
+                    return
+        if len(readers) > self.prune_above:
+            self.readers = [reader for reader in readers if (<Command>reader).event != NULL]
+            self.prune_above = 2 * len(self.readers) + 8
+        self.readers.append(command)
+
+    cdef void note_failure(self, str failure, bint is_write) noexcept:
+        self.is_tainted = True
+        if is_write:
+            self.failure = failure
+
+    cdef str present_failure(self):
+        """Return why the owner's contents are lost. What an earlier owner lost is no loss."""
+        if self.failure is not None and not (self.is_written or self.is_in_use()):
+            self.failure = None
+        return self.failure
+
+    cdef bint is_used_beyond(self, Queue queue) noexcept:
+        """Return whether a new command on `queue` would need a wait list."""
+        cdef list readers = self.readers
+        if needs_waiting(self.writer, queue):
+            return True
+        # Newest first, since those end last. Shedding on the way keeps this amortized O(1).
+        while readers and (<Command>readers[-1]).event == NULL:
+            readers.pop()
+        for reader in reversed(readers):
+            if needs_waiting(<Command>reader, queue):
+                return True
+        return False
+
+    cdef bint is_in_use(self) noexcept:
+        return self.is_used_beyond(None)
+
+    cdef void note_loss(self, str failure) noexcept:
+        """Make every use by the present owner fail."""
+        self.is_written = True
+        self.note_failure(failure, True)
+
+    cdef void forget_contents(self) noexcept:
+        self.is_written = self.is_lent or self.failure is not None
+
+    cdef void replace_memory(self, Memory memory, int64_t start) noexcept:
+        self.memory, self.start = memory, start
+
+    cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard) noexcept:
+        self.owners, self.origin, self.notes = 1, queue, None
+        self.is_lent = self.is_written = is_lent
+        # Other code expects its contents at offset 0.
+        self.start = 0 if is_lent or self.memory.size == self.capacity else guard
+
+    cdef void add_owner(self) noexcept:
+        self.owners += 1
+
+    cdef void annotate(self, notes) noexcept:
+        self.notes = notes
+
+    cdef void describe(self, owner_type, owner_layout) noexcept:
+        self.owner_type, self.owner_layout = owner_type, owner_layout

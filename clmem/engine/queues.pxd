@@ -1,0 +1,62 @@
+from .blocks cimport FreeList
+from .heap cimport PinnedRange
+from .opencl cimport cl_event, cl_int, cl_queue
+
+
+cdef class Queue
+
+
+cdef class Command:
+    cdef Queue queue
+    # NULL once the command is retired, because a retained event holds driver memory.
+    cdef cl_event event
+    # Its blocks. Those that it writes come first.
+    cdef list blocks
+    cdef Py_ssize_t write_count
+    # The commands, and the caller's events, in its wait list, or None. Intel reports success
+    # behind a failed event, so these are asked as well.
+    cdef list after
+    cdef list gates
+    # What must live until it ends.
+    cdef object keep
+    cdef PinnedRange pinned
+    cdef readonly str failure
+    cdef bint has_callback
+    # Its neighbours on the queue. Only the later one is held.
+    cdef void *previous
+    cdef Command next
+
+    cdef void add_block(self, block, bint is_written) except *
+    cdef void hold(self, keep, PinnedRange pinned) except *
+    cdef cl_int failed_status(self) except? -1
+    cdef void retire(self, str failure, list trash) except *
+
+
+cdef Command new_command(Queue queue, list gates)
+
+
+cdef class Queue:
+    cdef cl_queue queue
+    cdef bint in_order
+    # Commands in flight: oldest first on an in-order queue, and in no particular order otherwise.
+    cdef Command first
+    cdef Command last
+    cdef Py_ssize_t count
+    cdef Py_ssize_t retire_above
+    cdef bint is_flushed
+    # Released blocks that were meant for this queue: those that are busy on it alone, which it
+    # can take at no cost, and those that it would have to wait for.
+    cdef FreeList ready
+    cdef FreeList busy_elsewhere
+    # Once the user has dropped the queue, a marker behind all that they put on it.
+    cdef Command last_marker
+
+    cdef void append(self, Command command) noexcept
+    cdef void remove(self, Command command) noexcept
+    cdef void plan_next_retirement(self) noexcept
+    cdef void flush(self) except *
+    cdef bint is_dropped(self) except -1
+    cdef void release(self) noexcept
+
+
+cdef Queue retain_queue(cl_queue queue)

@@ -1,0 +1,131 @@
+"""A queue's commands in flight. The pool's lock guards every field."""
+
+cimport cython
+
+from .opencl cimport (
+    QUEUE_OUT_OF_ORDER,
+    QUEUE_PROPERTIES,
+    QUEUE_REFERENCE_COUNT,
+    Event,
+    api,
+    check,
+    cl_flags,
+    cl_uint,
+    release_blocking,
+    status_of,
+)
+
+# Finished commands are retired in batches: asking about one that is still running costs as much
+# as half a launch.
+cdef Py_ssize_t BATCH = 64
+
+
+@cython.no_gc
+@cython.freelist(64)
+cdef class Command:
+    """One enqueued command. It is *retired* once it is known to have ended."""
+
+    cdef void add_block(self, block, bint is_written) except *:
+        self.blocks.append(block)
+        if is_written:
+            self.blocks[-1] = self.blocks[self.write_count]
+            self.blocks[self.write_count] = block
+            self.write_count += 1
+
+    cdef void hold(self, keep, PinnedRange pinned) except *:
+        self.keep, self.pinned = keep, pinned
+        if pinned is not None:
+            pinned.begin_transfer()
+
+    cdef cl_int failed_status(self) except? -1:
+        """Return the negative status of the command or of an event in its wait list, else 0."""
+        cdef cl_int status = 0 if self.event == NULL else min(0, status_of(self.event))
+        for gate in self.gates or ():
+            status = min(status, status_of((<Event>gate).event))
+        for earlier in self.after or ():
+            if (<Command>earlier).event != NULL:
+                status = min(status, status_of((<Command>earlier).event))
+        return status
+
+    cdef void retire(self, str failure, list trash) except *:
+        """Let go of everything. What may run Python code or block as it is dropped is trash."""
+        api.ReleaseEvent(self.event)
+        self.event, self.failure = NULL, failure
+        self.queue.remove(self)
+        if self.keep is not None:
+            trash.append(self.keep)
+        if self.pinned is not None:
+            self.pinned.end_transfer()
+            if self.pinned.heap.is_closed:
+                trash.append(self.pinned)
+        self.blocks = self.after = self.gates = self.keep = self.pinned = None
+
+
+cdef Command new_command(Queue queue, list gates):
+    cdef Command command = Command.__new__(Command)
+    command.queue, command.blocks, command.gates = queue, [], gates
+    return command
+
+
+@cython.no_gc
+cdef class Queue:
+    """What a pool knows about one queue. It holds a reference of its own until `release`."""
+
+    cdef void append(self, Command command) noexcept:
+        if self.last is None:
+            self.first, command.previous = command, NULL
+        else:
+            self.last.next, command.previous = command, <void *>self.last
+        self.last, self.is_flushed = command, False
+        self.count += 1
+
+    cdef void remove(self, Command command) noexcept:
+        cdef Command previous = None if command.previous == NULL else <Command>command.previous
+        if command.next is None:
+            self.last = previous
+        else:
+            command.next.previous = command.previous
+        if previous is None:
+            self.first = command.next
+        else:
+            previous.next = command.next
+        command.next = None
+        self.count -= 1
+
+    cdef void plan_next_retirement(self) noexcept:
+        # Out of order, the sweep from end to end is paid for by doubling the backlog.
+        self.retire_above = (self.count if self.in_order else 2 * self.count) + BATCH
+
+    cdef void flush(self) except *:
+        if self.count and not self.is_flushed:
+            check(api.Flush(self.queue), "clFlush")
+            self.is_flushed = True
+
+    cdef bint is_dropped(self) except -1:
+        """The driver's count, unlike a wrapper's life, also sees the user's other wrappers."""
+        cdef cl_uint count = 0
+        check(
+            api.GetCommandQueueInfo(self.queue, QUEUE_REFERENCE_COUNT, sizeof(count), &count, NULL),
+            "clGetCommandQueueInfo",
+        )
+        return count == 1
+
+    cdef void release(self) noexcept:
+        """This may block, so not under the lock."""
+        cdef cl_queue queue = self.queue
+        self.queue = NULL
+        self.last_marker = None
+        release_blocking(api.ReleaseCommandQueue, queue)
+
+
+cdef Queue retain_queue(cl_queue address):
+    cdef cl_flags properties = 0
+    cdef Queue queue = Queue.__new__(Queue)
+    check(
+        api.GetCommandQueueInfo(address, QUEUE_PROPERTIES, sizeof(properties), &properties, NULL),
+        "clGetCommandQueueInfo",
+    )
+    check(api.RetainCommandQueue(address), "clRetainCommandQueue")
+    queue.queue, queue.in_order = address, not properties & QUEUE_OUT_OF_ORDER
+    queue.ready, queue.busy_elsewhere, queue.retire_above = FreeList(), FreeList(), BATCH
+    return queue

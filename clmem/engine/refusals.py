@@ -1,0 +1,21 @@
+"""Raises pyopencl's errors as clmem's, around the few calls that go through pyopencl."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import pyopencl as cl
+
+from ..errors import Error
+from .opencl import driver_error
+
+
+@contextlib.contextmanager
+def translating() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        if isinstance(error, Error):
+            raise
+        raise driver_error(getattr(error, "code", None), str(error)) from error

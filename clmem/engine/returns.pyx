@@ -1,0 +1,169 @@
+"""Takes released blocks back, and fences those on which other code may have put commands.
+
+Such commands are unseen, so a marker on each known queue stands in for them. A sole in-order queue
+orders the next owner by itself, and there the marker is put off until the block is wanted idle.
+"""
+
+cimport cython
+
+from .opencl cimport MEM_MAP_COUNT, MEM_REFERENCE_COUNT, cl_queue
+from .queues cimport retain_queue
+from .system cimport wake_worker
+
+# An allocation looks again at no more than this many blocks that were still mapped.
+cdef Py_ssize_t MAPPED_PER_DRAIN = 16
+
+
+@cython.no_gc
+cdef class Returns:
+    """Every method but `release` needs the pool's lock."""
+
+    def __init__(self, Inventory inventory, Tracker tracker, bint is_simulator):
+        self.inventory, self.tracker, self.is_simulator = inventory, tracker, is_simulator
+        self.released, self.mapped, self.unchecked, self.unfenced = [], [], [], []
+        self.known_queues, self.forgotten, self.review_above = {}, [], 8
+
+    cdef void release(self, entry) except *:
+        if not self.is_closed:
+            self.released.append(entry)
+            if self.inventory.logs or not self.inventory.is_holding:
+                wake_worker()
+
+    cdef void drain(self, bint thorough=False) except *:
+        """End the ownerships that were released since the last call, oldest first."""
+        cdef list released = self.released
+        cdef Py_ssize_t done = 0, count
+        if self.mapped:
+            count = len(self.mapped) if thorough else MAPPED_PER_DRAIN
+            released.extend(self.mapped[:count])
+            del self.mapped[:count]
+        try:
+            while done < len(released):
+                self.end_ownership(released[done])
+                done += 1
+        finally:
+            if done == len(released) == 1:
+                released.pop()  # Unlike a deletion, this keeps the list's storage.
+            elif done:
+                del released[:done]
+
+    cdef void end_ownership(self, entry) except *:
+        cdef Memory region = None
+        cdef DeviceBlock block
+        if type(entry) is tuple:
+            block, region = entry
+        else:
+            block = <DeviceBlock>entry
+        if block.is_lent:
+            # A sub-region may be mapped without the block showing it.
+            if (region is not None and self.is_mapped(region)) or (
+                block.owners == 1 and region is None and self.is_mapped(block.memory)
+            ):
+                self.mapped.append(entry)
+                return
+            if region is not None:
+                # The block's turn comes next, when the region no longer refers to it.
+                self.released.append(block)
+                region.release_now()
+                return
+        if block.owners > 1:
+            block.owners -= 1
+        elif block.is_lent and block.notes is not None:
+            self.unchecked.append(block)
+        else:
+            if block.is_lent:
+                self.note_unseen_uses(block)
+            self.inventory.take_back(block)
+
+    cdef bint is_mapped(self, Memory memory) except -1:
+        if self.is_simulator:  # Oclgrind reports no map count.
+            return memory.count(MEM_REFERENCE_COUNT) > 1
+        return memory.count(MEM_MAP_COUNT) > 0
+
+    cdef void note_loan(self, DeviceBlock block) noexcept:
+        block.is_lent = self.has_lent = True
+
+    cdef void note_unseen_uses(self, DeviceBlock block) except *:
+        if not block.is_unfenced:
+            block.is_unfenced = True
+            self.unfenced.append(block)
+
+    cdef void fence(self, bint always=False) except *:
+        """Put a marker on every known queue, behind the unseen uses of returned lent blocks."""
+        cdef DeviceBlock block
+        if not (self.unfenced or always):
+            return
+        for queue in self.known_queues.values():
+            self.tracker.fence(<Queue>queue, self.unfenced)
+        while self.unfenced:
+            block = self.unfenced.pop()
+            block.is_unfenced = False
+            if block.free_list is not None:
+                self.inventory.place(block)
+        if not self.is_simulator:  # There a flush runs the commands, however long they take.
+            self.tracker.flush()
+
+    cdef void hold_back(self, DeviceBlock block) except *:
+        """Make whatever comes next on any known queue wait for the block's uses so far."""
+        cdef Queue queue
+        for queue in self.known_queues.values():
+            if queue.last_marker is None:
+                self.tracker.hold_back(queue, [block])
+
+    cdef Queue learn_queue(self, address):
+        cdef Queue queue = self.known_queues.get(address)
+        cdef DeviceBlock block
+        if queue is not None:
+            queue.last_marker = None
+            return queue
+        if len(self.known_queues) > self.review_above:
+            self.tracker.retire_all()
+            self.forget_dropped_queues()
+            self.review_above = 2 * len(self.known_queues) + 8
+        queue = self.known_queues[address] = retain_queue(<cl_queue><size_t>address)
+        self.tracker.queues.append(queue)
+        self.note_queues()
+        if self.has_lent:
+            # Buffers that were lent while busy were ordered only on the queues known then.
+            self.tracker.hold_back(
+                queue, [block for block in self.inventory.owned_blocks() if block.is_lent]
+            )
+        return queue
+
+    cdef void forget_dropped_queues(self) except *:
+        """Forget the queues that only the pool still holds. The first is the pool's own."""
+        cdef Queue queue
+        if len(self.known_queues) < 2:
+            return
+        for address, queue in list(self.known_queues.items())[1:]:
+            if queue.count or not (queue.last_marker is not None or queue.is_dropped()):
+                continue
+            if self.has_lent and queue.last_marker is None:
+                queue.last_marker = self.tracker.fence(queue, [])
+                continue
+            del self.known_queues[address]
+            self.tracker.queues.remove(queue)
+            self.forgotten.append(queue)
+            self.note_queues()
+
+    cdef void note_queues(self) except *:
+        cdef Queue first = next(iter(self.known_queues.values()))
+        is_sole = first.in_order and len(self.known_queues) == 1
+        self.inventory.sole_queue = first if is_sole else None
+        if not is_sole:
+            self.fence()
+
+    cdef void close(self) except *:
+        """End every ownership. Each block is freed now, or when its commands end."""
+        cdef DeviceBlock block
+        self.is_closed = True
+        self.inventory.stop_holding()
+        # A lent buffer holds its memory by itself, so the pool can simply let go of that.
+        for entry in self.released + self.mapped + self.unchecked:
+            self.tracker.trash.append(entry)
+            block = entry[0] if type(entry) is tuple else entry
+            if block.is_lent:
+                self.note_unseen_uses(block)
+        self.released, self.mapped, self.unchecked = [], [], []
+        for block in self.inventory.owned_blocks():
+            self.inventory.take_back(block)

@@ -1,0 +1,228 @@
+"""The parts of one pool, its lock, and the steps that involve several of them."""
+
+cimport cython
+
+from .opencl cimport address_of, api, check, cl_int, cl_queue, release_blocking
+from .queues cimport retain_queue
+from .system cimport is_finalizing, nap, require_unforked, wake_worker
+
+import dataclasses
+import weakref
+
+import pyopencl as cl
+
+from ..errors import ArgumentError, ClosedError, DeviceError
+
+cdef list states = []
+cdef object CommandQueue = cl.CommandQueue
+
+
+def pool_states():
+    return states[:]
+
+
+@cython.no_gc
+cdef class PoolState:
+    """It outlives the pool, until the last command has ended. Its methods take the lock."""
+
+    def __init__(self, engine, queue, traits, limit, host_limit, guard, copy_threads):
+        require_unforked()
+        self.context, self.device = address_of(queue.context), address_of(queue.device)
+        self.traits, self.device_name = dataclasses.asdict(traits), queue.device.name.strip()
+        self.limit, self.engine, self.lock = limit, weakref.ref(engine), Lock()
+        self.cache = Cache(limit, traits.largest_allocation)
+        self.inventory = Inventory(self.cache)
+        self.tracker = Tracker(self.inventory)
+        self.returns = Returns(self.inventory, self.tracker, traits.is_simulator)
+        self.allocator = Allocator(self.returns, <size_t>self.context, self.traits, guard)
+        self.heap = Heap(min(host_limit, 1 << 59), traits.largest_allocation, traits.alignment)
+        self.copier = Copier(copy_threads)
+        address = queue.int_ptr
+        check(api.RetainContext(self.context), "clRetainContext")
+        states.append(self)
+        wake_worker()  # It frees this, should the next call fail.
+        self.main_queue = self.returns.learn_queue(address)
+
+    cdef void unlock(self) except *:
+        """Release the lock, and then all that may block or run Python code as it goes."""
+        self.lock.release()
+        if self.inventory.discarded:
+            self.inventory.release_discarded()
+        while self.heap.unpinned:
+            self.heap.unpinned.pop()
+        while self.returns.forgotten:
+            (<Queue>self.returns.forgotten.pop()).release()
+        while self.tracker.trash:
+            self.tracker.trash.pop()
+
+    cpdef void require_open(self) except *:
+        require_unforked()
+        if self.is_closed:
+            raise ClosedError("This pool is closed. Make a new one.")
+
+    cdef Queue queue_for(self, wrapper):
+        """Return what the pool knows about a user's queue. It is known from now on."""
+        if not isinstance(wrapper, CommandQueue):
+            raise ArgumentError(
+                f"queue must be a pyopencl.CommandQueue, not {type(wrapper).__name__}."
+            )
+        address = wrapper.int_ptr
+        cdef Queue queue = self.returns.known_queues.get(address)
+        if queue is not None and queue.last_marker is None:
+            return queue
+        self.require_open()
+        if address_of(wrapper.context) != self.context or address_of(wrapper.device) != self.device:
+            raise ArgumentError(
+                f"The queue is on {wrapper.device.name.strip()} in {wrapper.context!r}, but the "
+                f"pool is on {self.device_name} in <pyopencl.Context at {<size_t>self.context:#x}>."
+                " Make it with pyopencl.CommandQueue(pool.context, pool.queue.device)."
+            )
+        self.lock.acquire()
+        try:
+            self.require_open()
+            return self.returns.learn_queue(address)
+        finally:
+            self.unlock()
+
+    cdef Queue private_queue(self):
+        """Return a queue that no user's command can hold up. Needs the lock."""
+        cdef cl_int code = 0
+        cdef cl_queue created
+        if self._private_queue is None:
+            self.require_open()
+            created = api.CreateCommandQueue(self.context, self.device, 0, &code)
+            check(code, "clCreateCommandQueue")
+            try:
+                self._private_queue = retain_queue(created)
+            finally:
+                api.ReleaseCommandQueue(created)
+            self.tracker.queues.append(self._private_queue)
+        return self._private_queue
+
+    cdef DeviceBlock allocate(self, Request request):
+        """Return a free or a new block, or None at the limit."""
+        cdef DeviceBlock block
+        self.lock.acquire()
+        try:
+            self.require_open()
+            block = self.allocator.reuse(request)
+            if block is None:
+                block = self.allocator.make_room(request)
+        finally:
+            self.unlock()
+        return self.grow(request, False) if block is None else block
+
+    cdef DeviceBlock reuse(self, Request request, bint takes_busy):
+        cdef Allocator allocator = self.allocator
+        self.lock.acquire()
+        try:
+            self.require_open()
+            return allocator.reuse_any(request) if takes_busy else allocator.reuse(request)
+        finally:
+            self.unlock()
+
+    cdef DeviceBlock grow(self, Request request, bint exact):
+        cdef DeviceBlock block
+        while True:
+            self.lock.acquire()
+            try:
+                self.require_open()
+                block = self.allocator.grow(request, exact)
+                if block is not None or not self.inventory.discarded_bytes:
+                    return block
+            finally:
+                self.unlock()
+            if self.inventory.discarded_bytes:  # Another thread is releasing it.
+                if is_finalizing():
+                    return None
+                nap()
+
+    cdef void catch_up(self) except *:
+        """Bring the books up to date with releases and with the device. Needs the lock."""
+        self.returns.drain(True)
+        self.returns.fence()
+        self.tracker.retire_all()
+        self.returns.forget_dropped_queues()
+        self.heap.continue_trim()
+
+    cpdef void drain(self) except *:
+        self.lock.acquire()
+        try:
+            self.returns.drain()
+        finally:
+            self.unlock()
+
+    cpdef void refresh(self) except *:
+        self.lock.acquire()
+        try:
+            self.catch_up()
+        finally:
+            self.unlock()
+
+    cpdef void refresh_pinned(self) except *:
+        """Learn which transfers of the pinned memory have ended, in whichever pool."""
+        cdef PoolState state
+        require_unforked()
+        for state in [self] + states:
+            if self.heap.pending:
+                state.lock.acquire()
+                try:
+                    state.tracker.retire_all()
+                    self.heap.continue_trim()
+                finally:
+                    state.unlock()
+
+    cpdef void close(self) except *:
+        """Kill the handles, and free each block now or when its commands end."""
+        self.lock.acquire()
+        try:
+            if not self.is_closed:
+                self.is_closed = True
+                self.returns.close()
+                self.heap.close()
+                self.copier.close()
+                wake_worker()
+            self.catch_up()
+        finally:
+            self.unlock()
+
+    cpdef bint free_if_done(self) except -1:
+        """Forget a closed pool that has nothing left, and return whether it is gone."""
+        if not self.is_closed or self.lock.holder or self.tracker.is_busy():
+            return False
+        if self.inventory.blocks:
+            return False
+        if self in states:
+            states.remove(self)
+            self.returns.known_queues.clear()
+            while self.tracker.queues:
+                (<Queue>self.tracker.queues.pop()).release()
+            release_blocking(api.ReleaseContext, self.context)
+        return True
+
+    def visit(self):
+        """Do the worker's chores. Return whether any is left that no callback may announce."""
+        try:
+            if not self.is_closed and self.engine() is None:
+                self.close()
+            # Oclgrind takes calls from one thread only, so there the user's own calls do these.
+            if not self.traits.is_simulator:
+                self.lock.acquire()
+                try:
+                    self.catch_up()
+                    self.allocator.evict_overdue()
+                    self.tracker.flush()
+                    self.tracker.arm_callbacks()
+                finally:
+                    self.unlock()
+        except DeviceError:  # It will refuse the user's next call too, and say why.
+            return True
+        finally:
+            for log in self.inventory.logs[:]:
+                log.on_rows()
+        if self.free_if_done() or self.traits.is_simulator:
+            return False
+        # PoCL 3 never calls back for a failed command.
+        return self.tracker.is_busy() or self.heap.keep >= 0 or bool(
+            self.returns.mapped and not self.inventory.is_holding
+        )

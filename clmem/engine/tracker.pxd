@@ -1,0 +1,50 @@
+from .inventory cimport Inventory
+from .opencl cimport cl_event, cl_int, cl_uint
+from .ordering cimport DeviceBlock
+from .queues cimport Command, Queue
+
+
+cdef struct WaitList:
+    cl_uint count
+    # NULL if there are none.
+    cl_event *events
+
+
+cdef object failure_error(str failure)
+
+
+cdef class Tracker:
+    cdef Inventory inventory
+    # Every queue that may have commands in flight.
+    cdef list queues
+    # Commands in flight that wait for a caller's events, which may fail at any time.
+    cdef set gated
+    # Objects to drop once no lock is held.
+    cdef list trash
+    cdef str unreported_failure
+    cdef bint has_failed
+    # Grows whenever a command is retired: a sign that the queues are moving.
+    cdef Py_ssize_t retired
+    cdef cl_event *wait_events
+    cdef Py_ssize_t wait_room
+
+    cdef WaitList prepare(self, Command command) except *
+    cdef WaitList wait_list(self, Command command, list after) except *
+    cdef void commit(self, Command command) except *
+    cdef Command fence(self, Queue queue, list blocks)
+    cdef void hold_back(self, Queue queue, list blocks) except *
+    cdef void flush(self) except *
+    cdef void arm_callbacks(self) except *
+
+    cdef void retire_all(self) except *
+    cdef void retire(self, Queue queue) except *
+    cdef bint retire_up_to(self, Command command) except -1
+    cdef bint retire_through(self, Command command) except -1
+    cdef void end(self, Command command, cl_int status, bint is_synchronized) except *
+    cdef str take_failure(self)
+
+    cdef bint is_busy(self) noexcept
+    cdef list unfinished(self)
+    cdef bint is_failing(self, DeviceBlock block) except -1
+    cdef set held_back(self)
+    cdef bint is_running(self, int held_status) except -1

@@ -1,0 +1,297 @@
+"""Puts commands behind those that they depend on, and retires them when they end."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+
+from .opencl cimport Event, api, check, describe_status, set_callback, status_of, synchronize
+from .queues cimport new_command
+from .system cimport wake_worker, worker_signal
+
+from ..errors import DeviceError
+
+# One look at an out-of-order queue passes over at most this many unfinished commands.
+cdef Py_ssize_t LOOKAHEAD = 16
+
+
+cdef object failure_error(str failure):
+    return DeviceError(
+        f"A command failed with {failure}, so what it and the commands after it wrote is lost. "
+        "Release those buffers and allocate new ones."
+    )
+
+
+cdef list foremost(Queue queue):
+    """Return the commands of which one is likely to end next."""
+    cdef list commands = []
+    cdef Command command = queue.first
+    while command is not None and len(commands) < (1 if queue.in_order else LOOKAHEAD):
+        commands.append(command)
+        command = command.next
+    return commands
+
+
+@cython.no_gc
+cdef class Tracker:
+    """Every method needs the pool's lock. A command takes `prepare`, the driver, then `commit`."""
+
+    def __init__(self, Inventory inventory):
+        self.inventory, self.queues, self.gated, self.trash = inventory, [], set(), []
+
+    def __dealloc__(self):
+        PyMem_Free(self.wait_events)
+
+    cdef WaitList prepare(self, Command command) except *:
+        """Return the wait list of a command that has its blocks. It lasts until the next one."""
+        cdef Queue queue = command.queue
+        cdef list after = None
+        cdef Py_ssize_t index
+        if queue.count > queue.retire_above:
+            self.retire(queue)
+        for index in range(len(command.blocks)):
+            after = (<DeviceBlock>command.blocks[index]).add_dependencies(
+                after, queue, index < command.write_count
+            )
+        cdef WaitList waits = self.wait_list(command, after)
+        for block in command.blocks:
+            if (<DeviceBlock>block).present_failure() is not None:
+                raise failure_error((<DeviceBlock>block).failure)
+        return waits
+
+    cdef WaitList wait_list(self, Command command, list after) except *:
+        cdef Command earlier
+        cdef cl_int status
+        if after is None and command.gates is None:
+            return WaitList(0, NULL)
+        for earlier in after or ():
+            # PoCL hangs on a wait list that holds a failed event.
+            if not self.retire_through(earlier):
+                status = earlier.failed_status()
+                if status:
+                    raise failure_error(describe_status(status))
+        command.after = [earlier for earlier in after or () if earlier.event != NULL] or None
+        cdef Py_ssize_t room = len(command.after or ()) + len(command.gates or ())
+        if room > self.wait_room:
+            grown = <cl_event *>PyMem_Realloc(self.wait_events, room * sizeof(cl_event))
+            if grown == NULL:
+                raise MemoryError
+            self.wait_events, self.wait_room = grown, room
+        cdef WaitList waits = WaitList(0, NULL)
+        if room:
+            waits.events = self.wait_events
+        for gate in command.gates or ():
+            waits.events[waits.count] = (<Event>gate).event
+            waits.count += 1
+        for earlier in command.after or ():
+            # A wait on an event that its own queue has not been told to start may never end.
+            if earlier.queue is not command.queue:
+                earlier.queue.flush()
+            waits.events[waits.count] = earlier.event
+            waits.count += 1
+        return waits
+
+    cdef void commit(self, Command command) except *:
+        """Note a command that the driver has taken."""
+        cdef Py_ssize_t index
+        command.queue.append(command)
+        for index in range(command.write_count, len(command.blocks)):
+            (<DeviceBlock>command.blocks[index]).note_read(command)
+        for index in range(command.write_count):
+            (<DeviceBlock>command.blocks[index]).note_write(command)
+        if command.gates is not None:
+            self.gated.add(command)
+        wake_worker()
+
+    cdef Command fence(self, Queue queue, list blocks):
+        """Count all that is on the queue so far as a use of `blocks`, which writers wait for."""
+        cdef Command marker = queue.last_marker
+        if marker is None:
+            marker = new_command(queue, None)
+            check(
+                api.EnqueueMarkerWithWaitList(queue.queue, 0, NULL, &marker.event),
+                "clEnqueueMarkerWithWaitList",
+            )
+            self.commit(marker)
+        if marker.event != NULL:
+            for block in blocks:
+                marker.add_block(block, False)
+                (<DeviceBlock>block).note_read(marker)
+        return marker
+
+    cdef void hold_back(self, Queue queue, list blocks) except *:
+        """Make all later commands on the queue, seen or not, wait for the blocks' uses."""
+        cdef Command barrier = new_command(queue, None)
+        cdef list after = None
+        for block in blocks:
+            after = (<DeviceBlock>block).add_dependencies(after, queue, True)
+        cdef WaitList waits = self.wait_list(barrier, after)
+        if waits.count:
+            check(
+                api.EnqueueBarrierWithWaitList(
+                    queue.queue, waits.count, waits.events, &barrier.event
+                ),
+                "clEnqueueBarrierWithWaitList",
+            )
+            self.commit(barrier)
+
+    cdef void flush(self) except *:
+        for queue in self.queues:
+            (<Queue>queue).flush()
+
+    cdef void arm_callbacks(self) except *:
+        """Have the driver wake the worker when any queue gets further."""
+        cdef Command command
+        for queue in self.queues:
+            for command in foremost(queue):
+                if not command.has_callback:
+                    command.has_callback = set_callback(command.event, worker_signal) == 0
+
+    cdef void retire_all(self) except *:
+        for queue in self.queues:
+            if (<Queue>queue).count:
+                self.retire(<Queue>queue)
+
+    cdef void retire(self, Queue queue) except *:
+        """Retire the commands on one queue that have ended."""
+        cdef Command command = queue.first
+        cdef cl_int status, next_status
+        cdef Py_ssize_t turns = queue.count
+        cdef Py_ssize_t misses = queue.count if queue.count > queue.retire_above else LOOKAHEAD
+        if command is None:
+            return
+        if queue.in_order:
+            status = status_of(command.event)
+            while status <= 0:
+                next_status = 1 if command.next is None else status_of(command.next.event)
+                if command.after is None:
+                    # Synchronizing with the last command of a run covers the others.
+                    self.end(command, status, next_status == 0)
+                elif not self.retire_through(command):
+                    break
+                command, status = queue.first, next_status
+        else:
+            while turns and misses and queue.count:
+                command, turns = queue.first, turns - 1
+                if not self.retire_through(command):
+                    queue.remove(command)
+                    queue.append(command)
+                    misses -= 1
+            if turns and queue.count:
+                return
+        queue.plan_next_retirement()
+
+    cdef bint retire_up_to(self, Command command) except -1:
+        """Like `retire_through`, but it asks about the oldest commands of a queue first.
+
+        That way the others are retired while the host would only be waiting.
+        """
+        if command.event != NULL and command.queue.in_order:
+            self.retire(command.queue)
+            return command.event == NULL
+        return self.retire_through(command)
+
+    cdef bint retire_through(self, Command command) except -1:
+        """Retire `command` if it has ended, after what it waited for. Return whether it is."""
+        cdef list stack = [command]
+        cdef Command top
+        cdef cl_int status
+        cdef Py_ssize_t depth
+        while stack:
+            top, depth = stack[-1], len(stack)
+            if top.event == NULL:
+                stack.pop()
+                continue
+            status = status_of(top.event)
+            if status > 0:
+                # Even below a failed command: that is final, but earlier ones may still run.
+                return False
+            for earlier in top.after or ():
+                if (<Command>earlier).event != NULL:
+                    stack.append(earlier)
+            if top.queue.in_order and top.queue.first is not top:
+                stack.append(top.queue.first)
+            if len(stack) == depth:
+                self.end(top, status, False)
+        return True
+
+    cdef void end(self, Command command, cl_int status, bint is_synchronized) except *:
+        """Retire a command that has ended, and whose predecessors are all retired."""
+        cdef list blocks = command.blocks
+        cdef DeviceBlock block
+        cdef str failure = None
+        cdef Py_ssize_t index
+        if command.gates is not None:
+            status = command.failed_status()
+        # What a transfer has read must be visible before its array is let go of.
+        if not status and (
+            not is_synchronized or self.has_failed or command.gates is not None
+            or command.keep is not None or command.pinned is not None
+        ):
+            status = synchronize(command.event)
+        if status:
+            failure = describe_status(status)
+        elif self.has_failed:
+            for earlier in command.after or ():
+                failure = failure or (<Command>earlier).failure
+            for block in blocks:
+                failure = failure or block.failure
+        if failure is not None:
+            self.has_failed, self.unreported_failure = True, failure
+            for index in range(len(blocks)):
+                (<DeviceBlock>blocks[index]).note_failure(failure, index < command.write_count)
+        if command.gates is not None:
+            self.gated.discard(command)
+        command.retire(failure, self.trash)
+        self.retired += 1
+        for block in blocks:
+            if block.free_list is not None:
+                self.inventory.place(block)
+
+    cdef str take_failure(self):
+        failure, self.unreported_failure = self.unreported_failure, None
+        return failure
+
+    cdef bint is_busy(self) noexcept:
+        for queue in self.queues:
+            if (<Queue>queue).count:
+                return True
+        return False
+
+    cdef list unfinished(self):
+        """Return commands whose retirement implies that of all the commands in flight."""
+        cdef list commands = []
+        cdef Queue queue
+        cdef Command command
+        for queue in self.queues:
+            command = queue.last if queue.in_order else queue.first
+            while command is not None:
+                commands.append(command)
+                command = command.next
+        return commands
+
+    cdef bint is_failing(self, DeviceBlock block) except -1:
+        """Return whether a use is behind a failed event. NVIDIA passes failures on only later."""
+        cdef Command use, command
+        for use in block.add_dependencies(None, None, True) or ():
+            for command in (use, use.queue.first if use.queue.in_order else use):
+                if command.gates is not None and command.failed_status():
+                    return True
+        return False
+
+    cdef set held_back(self):
+        """Return the queues with a command that waits for a caller's unfinished event."""
+        cdef set queues = set()
+        cdef Command command
+        for command in self.gated:
+            for gate in command.gates:
+                if command.queue not in queues and status_of((<Event>gate).event) > 0:
+                    queues.add(command.queue)
+        return queues
+
+    cdef bint is_running(self, int held_status) except -1:
+        """Return whether any queue's next command has got past the status of one held back."""
+        cdef Command command
+        for queue in self.queues:
+            for command in foremost(queue):
+                if 0 < status_of(command.event) < held_status:
+                    return True
+        return False

@@ -1,0 +1,250 @@
+"""Copies between host arrays and handles, by the fastest route that keeps the promises."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from .copier cimport PARALLEL_FROM
+from .heap cimport PinnedRange, range_of
+from .opencl cimport api, check, cl_event, cl_int
+from .operations cimport Operand, Operation, enqueue_nothing
+from .pinning cimport allocate_pinned
+from .state cimport PoolState
+from .system cimport enter_driver, leave_driver
+from .tracker cimport WaitList
+from .waiting cimport flush, wait
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from ..errors import ArgumentError
+
+cnp.import_array()
+cdef object empty = np.empty
+
+# Up to this size, staging a write costs less than waiting for it.
+cdef int64_t SMALL = 64 << 10
+cdef int64_t SMALL_IF_SHARED = 128 << 10
+# Between these sizes a read into an ordinary array goes through pinned memory.
+cdef int64_t SMALL_READ = 16 << 10
+cdef int64_t LARGEST_STAGED_READ = 256 << 20
+# No more than this is staged at once, so that a huge array does not pin its own size.
+cdef int64_t WINDOW = 64 << 20
+# A loop that only writes is made to wait once this much of its data is in flight.
+cdef int64_t MOST_IN_FLIGHT = 128 << 20
+
+
+cpdef cnp.ndarray as_array(value, str caller):
+    if type(value) is cnp.ndarray:
+        return value
+    # NumPy would take device memory for a sequence, and fetch it item by item.
+    if isinstance(value, (Handle, Array, cl.MemoryObjectHolder)):
+        raise ArgumentError(
+            f"{caller} needs an array on the host, not a {type(value).__name__}. "
+            "Pass device memory to run() as it is, and copy it with copy_from()."
+        )
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{caller} needs a NumPy array: {error}") from None
+
+
+@cython.no_gc
+@cython.final
+cdef class Transfer(Operation):
+    """One copy between contiguous host memory and a handle."""
+
+    cdef bint to_device
+    cdef char *host
+    # The part of a linear handle that is copied.
+    cdef int64_t at
+    cdef int64_t nbytes
+    # What holds the host memory: one of the two.
+    cdef PinnedRange pinned
+    cdef object array
+    # Of a handle that is not linear: its extent in bytes or pixels, rows and slices.
+    cdef size_t region[3]
+
+    cdef Command of_array(self, cnp.ndarray array, int64_t at, int64_t nbytes):
+        """Copy from or to the array itself, whose bytes from `at` are the handle's from `at`."""
+        # Holding only a pinned array's range lets its heap see it as pending once it is dropped.
+        self.pinned = range_of(array)
+        self.array = array if self.pinned is None else None
+        self.host, self.at, self.nbytes = cnp.PyArray_BYTES(array) + at, at, nbytes
+        return self.submit()
+
+    cdef Command of_range(self, PinnedRange pinned, int64_t start, int64_t at, int64_t nbytes):
+        self.pinned, self.array = pinned, None
+        self.host, self.at, self.nbytes = pinned.address + start, at, nbytes
+        return self.submit()
+
+    cdef void enqueue(self, Command command, WaitList waits) except *:
+        cdef Operand operand = self.operands[0]
+        cdef Handle handle = operand.handle
+        cdef cl_int code
+        if self.pinned is None and self.nbytes > SMALL and self.state.traits.has_own_memory:
+            # NVIDIA waits here for the running kernel, and then for much of the copy.
+            self.state.lock.resume_collector()
+            enter_driver()
+            with nogil:
+                code = self.call_driver(operand, handle, waits, &command.event)
+                leave_driver()
+            self.state.lock.pause_collector()
+        else:
+            code = self.call_driver(operand, handle, waits, &command.event)
+        check(code, "clEnqueueWriteBuffer" if self.to_device else "clEnqueueReadBuffer")
+        command.hold(self.array, self.pinned)
+
+    cdef cl_int call_driver(
+        self, Operand operand, Handle handle, WaitList waits, cl_event *event
+    ) noexcept nogil:
+        cdef size_t origin[3]
+        cdef size_t zero[3]
+        origin[0] = operand.start + self.at
+        origin[1] = origin[2] = zero[0] = zero[1] = zero[2] = 0
+        if handle.image is not None:
+            return (api.EnqueueWriteImage if self.to_device else api.EnqueueReadImage)(
+                self.queue.queue, operand.mem, False, zero, self.region, 0, 0, self.host,
+                waits.count, waits.events, event,
+            )
+        if handle.pitch:
+            return (api.EnqueueWriteBufferRect if self.to_device else api.EnqueueReadBufferRect)(
+                self.queue.queue, operand.mem, False, origin, zero, self.region, handle.pitch, 0,
+                self.region[0], 0, self.host, waits.count, waits.events, event,
+            )
+        return (api.EnqueueWriteBuffer if self.to_device else api.EnqueueReadBuffer)(
+            self.queue.queue, operand.mem, False, origin[0], self.nbytes, self.host,
+            waits.count, waits.events, event,
+        )
+
+
+cdef Transfer new_transfer(Handle handle, Layout layout, Queue queue, list gates, bint to_device):
+    cdef Transfer transfer = Transfer.__new__(Transfer)
+    transfer.begin(handle.state, queue, gates)
+    transfer.use(handle, layout, to_device, "")
+    transfer.to_device = to_device
+    if handle.image is not None:
+        transfer.region[0] = handle.image.description.width
+        transfer.region[1] = handle.image.description.height
+        transfer.region[2] = handle.image.description.depth
+    elif handle.pitch:
+        transfer.region[0] = layout.shape[-1] * layout.type.itemsize
+        transfer.region[1], transfer.region[2] = handle.extent() // handle.pitch, 1
+    return transfer
+
+
+cdef void send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates) except *:
+    """Write a checked array, and return once the caller may change it."""
+    cdef PoolState state = handle.state
+    cdef int64_t nbytes = layout.nbytes, at = 0
+    cdef int64_t window = WINDOW if handle.is_linear() else nbytes
+    if not nbytes:
+        return
+    cdef Transfer transfer = new_transfer(handle, layout, queue, gates, True)
+    if not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        array = cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
+    if state.traits.has_own_memory:
+        is_staged = nbytes <= SMALL or range_of(array) is None
+    else:
+        is_staged = nbytes <= SMALL_IF_SHARED
+    while is_staged and at < nbytes and stage(transfer, array, at, min(window, nbytes - at)):
+        at += window
+    if at < nbytes:
+        wait(state, transfer.of_array(array, at, nbytes - at))
+
+
+cdef bint stage(Transfer transfer, cnp.ndarray array, int64_t at, int64_t nbytes) except -1:
+    """Send a part of an array through pinned memory. Return False if there is none to be had."""
+    cdef PoolState state = transfer.state
+    cdef char *source = cnp.PyArray_BYTES(array) + at
+    cdef PinnedRange pinned = allocate_pinned(state, nbytes, False, False)
+    cdef Pieces pieces
+    cdef Command command
+    if pinned is None:
+        return False
+    try:
+        if nbytes >= PARALLEL_FROM and (<Operand>transfer.operands[0]).handle.is_linear():
+            pieces = Pieces(transfer, pinned, at)
+            state.copier.copy(pinned.address, source, nbytes, pieces)
+            command = pieces.last
+        else:
+            state.copier.copy(pinned.address, source, nbytes)
+            # With no flush: the launch that follows would only have to pay for a second one.
+            command = transfer.of_range(pinned, 0, at, nbytes)
+    finally:
+        pinned.disown()
+    if state.heap.pending > MOST_IN_FLIGHT:
+        wait(state, command)
+    return True
+
+
+@cython.final
+cdef class Pieces:
+    """Sends each piece as soon as it is staged, while the later ones are still being copied."""
+
+    cdef Transfer transfer
+    cdef PinnedRange pinned
+    cdef int64_t at
+    cdef Command last
+
+    def __init__(self, Transfer transfer, PinnedRange pinned, int64_t at):
+        self.transfer, self.pinned, self.at = transfer, pinned, at
+
+    def __call__(self, int64_t start, int64_t nbytes):
+        self.last = self.transfer.of_range(self.pinned, start, self.at + start, nbytes)
+        flush(self.transfer.state, self.last)
+
+
+cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
+    """Read into a checked array, or into a new one, and return it once it is filled."""
+    cdef PoolState state = handle.state
+    cdef int64_t nbytes = layout.nbytes
+    cdef bint is_direct = out is not None and cnp.PyArray_IS_C_CONTIGUOUS(out)
+    cdef bint pins = nbytes and state.traits.has_own_memory
+    cdef PinnedRange pinned = None
+    cdef cnp.ndarray result = out
+    if pins and out is not None:
+        pins = nbytes <= LARGEST_STAGED_READ and not (
+            is_direct and (nbytes <= SMALL_READ or range_of(out) is not None)
+        )
+    if pins:
+        pinned = allocate_pinned(state, nbytes, out is None, False)
+    if pinned is not None:
+        result = pinned.as_array(layout.shape, layout.type.dtype)
+    elif not is_direct:
+        result = empty(layout.shape, layout.type.dtype)
+    if nbytes:
+        wait(state, new_transfer(handle, layout, queue, gates, False).of_array(result, 0, nbytes))
+    if out is None or out is result:
+        return result
+    assign(state.copier, out, result)
+    return out
+
+
+cdef object start_transfer(
+    Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates, bint to_device
+):
+    """Start a copy from or to a checked, contiguous array, and return its event."""
+    if not layout.nbytes:
+        return enqueue_nothing(handle.state, queue, gates)
+    cdef Transfer transfer = new_transfer(handle, layout, queue, gates, to_device)
+    transfer.shares_event = True
+    flush(handle.state, transfer.of_array(array, 0, layout.nbytes))
+    return transfer.event
+
+
+cdef Command start_read(Handle view, Queue queue, cnp.ndarray out):
+    assert cnp.PyArray_IS_C_CONTIGUOUS(out) and cnp.PyArray_NBYTES(out) == view.layout.nbytes
+    return new_transfer(view, view.layout, queue, None, False).of_array(out, 0, view.layout.nbytes)
+
+
+cdef void assign(Copier copier, cnp.ndarray target, cnp.ndarray source) except *:
+    """Copy between host arrays of one shape and dtype, with any strides."""
+    # NumPy copies records field by field, which is slow and skips their padding.
+    if cnp.PyArray_IS_C_CONTIGUOUS(target) and cnp.PyArray_IS_C_CONTIGUOUS(source):
+        copier.copy(
+            cnp.PyArray_BYTES(target), cnp.PyArray_BYTES(source), cnp.PyArray_NBYTES(source)
+        )
+    else:
+        cnp.PyArray_CopyInto(target, source)

@@ -1,0 +1,59 @@
+"""The one background thread, which lets go of finished work while the user does something else.
+
+It runs while any pool is open or has commands in flight. New commands and their callbacks wake it,
+and with none in flight it sleeps for good. Nothing that a user calls depends on it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+
+from .state import pool_states
+from .system import hurry_worker, sleep_as_worker
+
+# It pauses after each wake, which bounds what its visits cost a busy loop.
+_PAUSE_SECONDS = 0.02
+# While commands are in flight it also looks this often, since a failed one may never call back.
+_POLL_SECONDS = 0.5
+_JOIN_SECONDS = 0.2
+
+# Guards `_thread`. Reentrant, because a finalizer may make a pool at any point.
+_lock = threading.RLock()
+_thread: threading.Thread | None = None
+
+
+def start() -> None:
+    """Call once a new pool's state is listed."""
+    global _thread
+    with _lock:
+        if _thread is None:
+            thread = threading.Thread(target=_run, name="clmem-worker", daemon=True)
+            # Some Pythons start no thread from an exit handler.
+            with contextlib.suppress(RuntimeError):
+                thread.start()
+                _thread = thread
+
+
+def join_if_idle() -> None:
+    """See the thread out, if the last pool has gone."""
+    thread = _thread
+    if thread is not None and not pool_states():
+        hurry_worker()
+        if thread is not threading.current_thread():
+            thread.join(_JOIN_SECONDS)
+
+
+def _run() -> None:
+    global _thread
+    while True:
+        has_chores = _visit_all()
+        with _lock:
+            if not pool_states():
+                _thread = None
+                return
+        sleep_as_worker(_POLL_SECONDS if has_chores else None, _PAUSE_SECONDS)
+
+
+def _visit_all() -> bool:
+    return any([state.visit() for state in pool_states()])  # noqa: C419 (no early end)

@@ -1,0 +1,1 @@
+"""Makes clmem serve code that does not know of it."""

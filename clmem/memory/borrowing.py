@@ -1,0 +1,35 @@
+"""Shows a tracked buffer to other libraries as a pyopencl array, for the length of a block."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import pyopencl as cl
+from pyopencl.array import Array
+
+from ..engine import books
+from ..engine.core import Engine
+from ..engine.handles import Handle, offset_of, require_alive
+from .lending import as_lent
+from .stand_in import MemoryPoolStandIn
+
+
+@contextlib.contextmanager
+def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Iterator[Array]:
+    require_alive(buffer)
+    shape, dtype, allocator = buffer.shape, buffer.dtype, MemoryPoolStandIn(engine)
+    queue = buffer.queue if queue is None else queue
+    books.add_queue(engine.state, queue)
+    if not buffer.nbytes:
+        yield Array(queue, shape, dtype, allocator=allocator)
+        return
+    events: list[cl.Event] = []
+    loan = engine.borrow(buffer, queue)
+    try:
+        data, offset = as_lent(loan, loan.nbytes), offset_of(buffer)
+        yield Array(
+            queue, shape, dtype, allocator=allocator, data=data, offset=offset, events=events
+        )
+    finally:
+        engine.end_borrow(loan, queue, events)

@@ -1,0 +1,57 @@
+"""What buffers, views, pitched memory and images share: a lifetime and transfers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyopencl as cl
+from numpy.typing import ArrayLike, NDArray
+
+from ..engine.handles import Handle
+from ..errors import OutOfMemoryError
+from .ladder import clear_frames, sheds_frames
+
+Events = Iterable[cl.Event] | None
+
+
+class DeviceMemory(Handle):
+    """Pooled device memory. A context manager that releases it."""
+
+    __slots__ = ()
+
+    @sheds_frames
+    def write(
+        self, array: ArrayLike, *, queue: cl.CommandQueue | None = None, wait_for: Events = None
+    ) -> None:
+        """Copy in an array of the same shape and dtype. It is yours again on return."""
+        self._engine.write(self, array, queue, wait_for)
+
+    def read(
+        self,
+        out: NDArray[Any] | None = None,
+        *,
+        queue: cl.CommandQueue | None = None,
+        wait_for: Events = None,
+    ) -> NDArray[Any]:
+        """Wait for the contents, and return them in `out` or in a new array."""
+        try:
+            return self._engine.read(self, out, queue, wait_for)
+        except OutOfMemoryError as error:
+            clear_frames(error)
+            del self, out
+            raise
+
+    @sheds_frames
+    def write_async(
+        self, array: NDArray[Any], *, queue: cl.CommandQueue | None = None, wait_for: Events = None
+    ) -> cl.Event:
+        """Start copying in a C-contiguous array. Leave it alone until the event has ended."""
+        return self._engine.transfer(self, array, queue, wait_for, True)
+
+    @sheds_frames
+    def read_async(
+        self, out: NDArray[Any], *, queue: cl.CommandQueue | None = None, wait_for: Events = None
+    ) -> cl.Event:
+        """Start copying out to a C-contiguous array. Leave it alone until the event has ended."""
+        return self._engine.transfer(self, out, queue, wait_for, False)

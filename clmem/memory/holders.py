@@ -1,0 +1,29 @@
+"""Text about who holds a pool's memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ..engine import books
+from ..engine.handles import Handle
+from ..engine.state import PoolState
+from ..sizes import format_size
+
+
+def biggest_holders(state: PoolState, most: int) -> list[str]:
+    """Return a line for each of the groups that hold the most."""
+    nbytes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    for owner_type, layout, requested, capacity, notes in books.holders(state):
+        is_lent = owner_type is Handle
+        holder = "lent buffer" if is_lent else owner_type.__name__.lower()
+        if notes is not None:
+            holder += f" allocated at {notes.site}"
+        else:
+            holder += f" of {format_size(requested)}" if is_lent else f" {layout}"
+        nbytes[holder] += capacity
+        counts[holder] += 1
+    return [
+        f"  {format_size(total):>10} in {counts[holder]} x {holder}"
+        for holder, total in nbytes.most_common(most)
+    ]

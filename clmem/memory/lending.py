@@ -1,0 +1,67 @@
+"""Real pyopencl buffers on pooled memory, for code that knows nothing of clmem."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import pyopencl as cl
+
+from ..engine.handles import Handle
+from ..engine.loans import buffer_of, lend_region
+from ..engine.system import is_forked
+from ..errors import ArgumentError, ReleasedError
+
+
+class LentBuffer(cl.Buffer):
+    """A ``pyopencl.Buffer`` that returns to its pool when it is dropped or released."""
+
+    # Empty, so that a plain wrapper can become one of these. The base has a __dict__.
+    __slots__ = ()
+
+    # Keeps the block from returning.
+    _loan: Handle
+    _size: int
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self._size
+
+    def get_info(self, param: Any, /) -> object:
+        return self._size if param == cl.mem_info.SIZE else super().get_info(param)
+
+    def release(self) -> None:
+        # The loan outlives the driver call, so the block cannot be evicted in between.
+        if (loan := self.__dict__.pop("_loan", None)) is not None and not is_forked():
+            super().release()
+        del loan
+
+    def get_sub_region(self, origin: int, size: int, flags: int = 0) -> cl.Buffer:
+        loan = loan_of(self, "This lent buffer")
+        if not 0 <= origin <= origin + size <= self._size:
+            raise ArgumentError(
+                f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._size}."
+            )
+        region, part = lend_region(loan, partial(super().get_sub_region, origin, size, flags))
+        return as_lent(part, size, region)
+
+    def __getitem__(self, span: slice, /) -> cl.Buffer:
+        start, stop, step = span.indices(self._size) if isinstance(span, slice) else (0, 0, 0)
+        if step != 1 or stop <= start:
+            raise ArgumentError(f"A buffer takes a non-empty slice with no step, not {span!r}.")
+        return self.get_sub_region(start, stop - start)
+
+
+def loan_of(buffer: LentBuffer, subject: str) -> Handle:
+    try:
+        return buffer._loan
+    except AttributeError:
+        raise ReleasedError(f"{subject} was released. Use it before release().") from None
+
+
+def as_lent(loan: Handle, nbytes: int, region: cl.Buffer | None = None) -> cl.Buffer:
+    """Return a wrapper of the loan's block, or `region` itself, that carries the loan."""
+    buffer = buffer_of(loan) if region is None else region
+    buffer.__class__ = LentBuffer
+    buffer.__dict__ = {"_loan": loan, "_size": nbytes}
+    return buffer

@@ -1,0 +1,1 @@
+"""Sources, builds, signatures, and the rules for a launch's arguments."""

@@ -1,0 +1,257 @@
+"""Checks a launch's arguments against the kernel's parameters, and converts the unusual ones."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import ArrayLike, NDArray
+from pyopencl.array import Array
+
+from ..engine.core import Engine
+from ..engine.handles import Handle, offset_of, require_alive
+from ..engine.kernels import local_argument, memory_argument, svm_argument, value_argument
+from ..engine.refusals import translating
+from ..engine.transfers import as_array
+from ..errors import ArgumentError
+from ..layout import SCALAR_DTYPES, checked_layout, dtype_name, element_of
+from ..memory.image import Image
+from ..memory.lending import LentBuffer, loan_of
+from . import scalars
+from .signature import Kind, Parameter, Signature
+
+_IMAGE_TYPES: dict[int, str] = {
+    cl.mem_object_type.IMAGE2D: "image2d",
+    cl.mem_object_type.IMAGE3D: "image3d",
+}
+_pointer = struct.Struct("P").pack
+_NULL = value_argument(_pointer(0))
+
+
+class HostArgument:
+    """A host array that a launch passes through a pooled temporary."""
+
+    _is_input: ClassVar[bool] = True
+    _is_output: ClassVar[bool] = True
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array: Any = array
+
+
+class In(HostArgument):
+    """Uploads `array` for one launch."""
+
+    _is_output = False
+
+    def __init__(self, array: ArrayLike) -> None:
+        self._array = array
+
+
+class Out(HostArgument):
+    """Fills `array` with what the kernel wrote, before `run` returns."""
+
+    _is_input = False
+
+
+class InOut(HostArgument):
+    """Uploads `array`, and reads it back before `run` returns."""
+
+
+class HostArray(NamedTuple):
+    position: int
+    array: NDArray[Any]
+    is_input: bool
+    is_output: bool
+
+
+class Arguments:
+    """A launch's arguments, checked and in forms that the engine takes. Nothing is changed."""
+
+    def __init__(self, engine: Engine, signature: Signature, values: Sequence[Any]) -> None:
+        parameters = signature.parameters
+        if len(values) != len(parameters):
+            expected = ", ".join(p.label.rpartition(" ")[2].strip("'") for p in parameters)
+            names = f" ({expected})" if parameters and parameters[0].declaration else ""
+            raise ArgumentError(
+                f"{signature.name}() takes {len(parameters)} arguments{names}, but got "
+                f"{len(values)}. Call run(kernel, global_size, *arguments)."
+            )
+        self._engine = engine
+        self.local_bytes = 0
+        self.handles: list[tuple[Parameter, Handle]] = []
+        self.arrays: list[tuple[Parameter, Array]] = []
+        # These are converted to null pointers, for the caller to replace with temporaries.
+        self.host_arrays: list[HostArray] = []
+        # What must live until the kernel ends, and what only until it is enqueued.
+        self.keep: list[object] = []
+        self._loans: list[Handle] = []
+        with translating():
+            self.converted = list(map(self._convert, parameters, values))
+
+    def _convert(self, parameter: Parameter, value: Any) -> object:
+        if parameter.kind is Kind.VALUE:
+            return value_argument(scalars.pack(parameter, value))
+        if isinstance(value, Image | cl.Image):
+            _require(parameter, Kind.IMAGE, value)
+            return self._image(parameter, value)
+        if isinstance(value, Handle):
+            _require(parameter, Kind.POINTER, value)
+            _check_dtype(parameter, value.dtype, "buffer", "Allocate it with dtype={}")
+            return self._handle(parameter, value)
+        if isinstance(value, HostArgument):
+            _require(parameter, Kind.POINTER, value)
+            self._add_host_array(parameter, value)
+            return _NULL
+        if isinstance(value, Array):
+            _require(parameter, Kind.POINTER, value)
+            return self._array(parameter, value)
+        if value is None or isinstance(value, cl.MemoryObjectHolder | cl.SVMPointer):
+            _require(parameter, Kind.POINTER, value)
+            return self._memory(parameter, value)
+        if isinstance(value, cl.LocalMemory):
+            _require(parameter, Kind.LOCAL, value)
+            if not 0 < value.size <= (most := self._engine.device.local_mem_size):
+                raise ArgumentError(
+                    f"{parameter.label} asks for {value.size} bytes of local memory. "
+                    f"Ask for 1 to {most}."
+                )
+            self.local_bytes += value.size
+            return local_argument(value.size)
+        if isinstance(value, cl.Sampler):
+            _require(parameter, Kind.SAMPLER, value)
+            self._hold(parameter, value)
+            return value_argument(_pointer(value.int_ptr))
+        if parameter.kind is Kind.UNKNOWN and not (isinstance(value, np.ndarray) and value.ndim):
+            return value_argument(scalars.pack(parameter, value))
+        raise _wrong_kind(parameter, value)
+
+    def _handle(self, parameter: Parameter, handle: Handle) -> Handle:
+        if not self._engine.owns(handle):
+            raise ArgumentError(
+                f"{parameter.label} belongs to another pool. "
+                "Allocate it from this one, or pass clmem.In(buffer.read())."
+            )
+        require_alive(handle, parameter.label)
+        if offset_of(handle) % (alignment := self._engine.traits.alignment) and handle.nbytes:
+            raise _misaligned(parameter, offset_of(handle), alignment)
+        self.handles.append((parameter, handle))
+        return handle
+
+    def _image(self, parameter: Parameter, image: Image | cl.Image) -> object:
+        if isinstance(image, cl.Image):
+            kind = _IMAGE_TYPES.get(image.type)
+            if kind and parameter.declaration and kind not in parameter.declaration:
+                raise ArgumentError(
+                    f"{parameter.label} is '{parameter.declaration}', but the image is an {kind}. "
+                    "Pass one with as many dimensions as the kernel declares."
+                )
+            self._hold(parameter, image)
+            return value_argument(_pointer(image.int_ptr))
+        if parameter.declaration and f"image{len(image.shape)}d_t" not in parameter.declaration:
+            raise ArgumentError(
+                f"{parameter.label} is '{parameter.declaration}', but the image's shape is "
+                f"{image.shape}. Give image() the shape in pixels, without the channels."
+            )
+        return self._handle(parameter, image)
+
+    def _add_host_array(self, parameter: Parameter, argument: HostArgument) -> None:
+        array, role = argument._array, type(argument).__name__
+        is_input, is_output = argument._is_input, argument._is_output
+        if not is_output:
+            array = as_array(array, f"{parameter.label}: In()")
+        elif not isinstance(array, np.ndarray) or not array.flags.writeable:
+            raise ArgumentError(f"{parameter.label}: {role}() needs a writable NumPy array.")
+        elif not parameter.is_written and not is_input:
+            raise ArgumentError(
+                f"{parameter.label} is '{parameter.declaration}', so the kernel cannot write it. "
+                "Pass it as clmem.In(array)."
+            )
+        _check_dtype(parameter, array.dtype, "array", "Convert it with astype({})")
+        checked_layout(array.shape, array.dtype)
+        for earlier in self.host_arrays if is_output else ():
+            if earlier.is_output and np.shares_memory(earlier.array, array):
+                raise ArgumentError(
+                    f"{parameter.label} and argument {earlier.position + 1} are outputs that "
+                    "overlap, so one would overwrite the other. "
+                    "Upload the array, and pass the buffer."
+                )
+        self.host_arrays.append(HostArray(parameter.index, array, is_input, is_output))
+
+    def _array(self, parameter: Parameter, array: Array) -> object:
+        _check_dtype(parameter, array.dtype, "array", "Convert it with astype({})")
+        if not array.flags.forc:
+            raise ArgumentError(f"{parameter.label} is not contiguous. Pass a contiguous copy.")
+        memory = array.base_data
+        if array.offset and array.size:
+            if isinstance(memory, cl.SVMPointer):
+                raise ArgumentError(
+                    f"{parameter.label} starts inside memory that has no sub-regions. "
+                    "Pass array.copy(), or the whole array and an offset."
+                )
+            if array.offset % (alignment := self._engine.traits.alignment):
+                raise _misaligned(parameter, array.offset, alignment)
+        self.arrays.append((parameter, array))
+        if not array.size or isinstance(memory, cl.SVMPointer):
+            return self._memory(parameter, memory)
+        self._hold(parameter, memory)
+        return memory_argument(memory, array.offset, array.nbytes, False)
+
+    def _memory(self, parameter: Parameter, memory: Any) -> object:
+        if memory is None:
+            return _NULL
+        self._hold(parameter, memory)
+        if isinstance(memory, cl.SVMPointer):
+            return svm_argument(memory.svm_ptr)
+        # A lent buffer of size zero is a real one all the same.
+        return memory_argument(memory, 0, memory.size or 1, True)
+
+    def _hold(self, parameter: Parameter, memory: Any) -> None:
+        if isinstance(memory, LentBuffer):
+            loan = loan_of(memory, parameter.label)
+            if self._engine.owns(loan):
+                # Its return is fenced anyway. Holding it longer would let a loop pile blocks up.
+                self._loans.append(loan)
+                return
+            self.keep.append(loan)
+        if isinstance(memory, cl.MemoryObjectHolder | cl.Sampler) and (
+            memory.context != self._engine.context
+        ):
+            raise ArgumentError(
+                f"{parameter.label} belongs to another context. Make it in pool.context."
+            )
+        self.keep.append(memory)
+
+
+def _require(parameter: Parameter, kind: Kind, value: object) -> None:
+    if parameter.kind is not kind and parameter.kind is not Kind.UNKNOWN:
+        raise _wrong_kind(parameter, value)
+
+
+def _wrong_kind(parameter: Parameter, value: object) -> ArgumentError:
+    fix = {
+        Kind.LOCAL: "Pass pyopencl.LocalMemory(nbytes).",
+        Kind.IMAGE: "Pass an image from pool.image().",
+        Kind.SAMPLER: "Pass a pyopencl.Sampler.",
+    }.get(parameter.kind, "Pass a buffer, or wrap a host array in clmem.In, Out or InOut.")
+    declared = f"is '{parameter.declaration}', but " if parameter.declaration else ""
+    return ArgumentError(f"{parameter.label} {declared}got {type(value).__name__}. {fix}")
+
+
+def _check_dtype(parameter: Parameter, dtype: np.dtype[Any], noun: str, fix: str) -> None:
+    if not parameter.takes(element_of(dtype)):
+        wanted = f"np.{SCALAR_DTYPES[parameter.element or ''].name}"
+        raise ArgumentError(
+            f"{parameter.label} is '{parameter.declaration}', but the {noun} holds "
+            f"{dtype_name(dtype)}.\n{fix.format(wanted)}."
+        )
+
+
+def _misaligned(parameter: Parameter, offset: int, alignment: int) -> ArgumentError:
+    return ArgumentError(
+        f"{parameter.label} starts at byte {offset} of its buffer, which is not a multiple of "
+        f"pool.alignment ({alignment}). Slice at such a multiple, or pass the whole buffer and "
+        "an offset."
+    )

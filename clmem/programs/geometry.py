@@ -1,0 +1,77 @@
+"""A launch's global size, local size and offset."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import pyopencl as cl
+
+from ..engine.kernels import LARGEST_SIZE
+from ..errors import ArgumentError
+from ..layout import integers
+
+Sizes = tuple[int, ...]
+
+
+def checked_geometry(
+    name: str, global_size: Any, local_size: Any, global_offset: Any
+) -> tuple[Sizes, Sizes | None, Sizes | None]:
+    sizes = _sizes(name, "global_size", global_size, 0)
+    local = None if local_size is None else _sizes(name, "local_size", local_size, 1)
+    offset = None if global_offset is None else _sizes(name, "global_offset", global_offset, 0)
+    for label, other in (("local_size", local), ("global_offset", offset)):
+        if other is not None and len(other) != len(sizes):
+            raise ArgumentError(
+                f"{name}(): {label} {other} and global_size {sizes} differ in their dimensions."
+            )
+    if len(sizes) > 1 and math.prod(sizes) > LARGEST_SIZE:
+        raise ArgumentError(f"{name}(): global_size {sizes} is too many items. Launch it in parts.")
+    return sizes, local, offset
+
+
+def _sizes(name: str, label: str, value: Any, least: int) -> Sizes:
+    sizes = integers(value)
+    if not sizes or len(sizes) > 3 or min(sizes) < least or max(sizes) > LARGEST_SIZE:
+        raise ArgumentError(
+            f"{name}(): {label} must be one to three {'positive' if least else 'non-negative'} "
+            f"integers below 2**44, not {value!r}."
+        )
+    return sizes
+
+
+class GroupLimits:
+    """What a kernel allows of a work-group.
+
+    Drivers find out too late: once temporaries are uploaded, or by aborting, or with an error
+    that looks like a lack of memory.
+    """
+
+    def __init__(self, device: cl.Device, kernel: Any, program: Any) -> None:
+        query = cl.kernel_work_group_info
+        self.most_items = kernel.get_work_group_info(query.WORK_GROUP_SIZE, device)
+        self.required = tuple(kernel.get_work_group_info(query.COMPILE_WORK_GROUP_SIZE, device))
+        self._own_local_bytes = kernel.get_work_group_info(query.LOCAL_MEM_SIZE, device)
+        self._most_local_bytes = device.local_mem_size
+        # From OpenCL C 2.0 on, the last group may be smaller.
+        options = program and program.get_build_info(device, cl.program_build_info.OPTIONS)
+        self.must_divide = options is not None and not re.search("-cl-std=CL[23]", options)
+
+    def check(self, name: str, sizes: Sizes, local: Sizes | None, local_bytes: int) -> None:
+        if local_bytes and local_bytes + self._own_local_bytes > self._most_local_bytes:
+            raise ArgumentError(
+                f"{name}() would take {local_bytes + self._own_local_bytes} bytes of local memory "
+                f"in all, but the device has {self._most_local_bytes}. Ask for less."
+            )
+        if local is None:
+            return
+        if math.prod(local) > self.most_items:
+            problem = f"is too big: a group of this kernel holds at most {self.most_items} items"
+        elif any(self.required) and (*local, 1, 1)[:3] != self.required:
+            problem = f"is not the {self.required} that the kernel requires"
+        elif self.must_divide and any(n % m for n, m in zip(sizes, local, strict=True)):
+            problem = f"must divide global_size {sizes}, which is never rounded"
+        else:
+            return
+        raise ArgumentError(f"{name}(): local_size {local} {problem}.")

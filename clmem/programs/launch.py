@@ -1,0 +1,84 @@
+"""Converts a launch that the engine has declined into one that it takes, or says what is wrong."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from ..engine import books
+from ..engine.core import Engine
+from ..engine.kernels import signature_of
+from ..errors import ArgumentError
+from ..memory.buffer import Buffer
+from ..memory.handle import Events
+from .arguments import Arguments
+from .geometry import checked_geometry
+from .program import usable_kernel
+
+# Beyond this many, an array's events are replaced by the launch that waited for them all.
+_MOST_ARRAY_EVENTS = 8
+
+
+def convert_and_launch(
+    engine: Engine,
+    given_kernel: object,
+    global_size: Any,
+    values: Sequence[Any],
+    local_size: Any,
+    global_offset: Any,
+    queue: cl.CommandQueue | None,
+    wait_for: Events,
+) -> cl.Event:
+    engine.state.require_open()
+    kernel = usable_kernel(engine, given_kernel)
+    signature = signature_of(kernel)
+    sizes, local, offset = checked_geometry(signature.name, global_size, local_size, global_offset)
+    arguments = Arguments(engine, signature, values)
+    signature.limits.check(signature.name, sizes, local, arguments.local_bytes)
+    queue = _shared_queue(engine, arguments) if queue is None else queue
+    gates = engine.checked_events(wait_for, f"{signature.name}()")
+    for parameter, device_array in arguments.arrays:
+        gates += engine.checked_events(device_array.events, parameter.label)
+    is_empty = 0 in sizes
+
+    with contextlib.ExitStack() as temporaries:
+        converted, outputs = list(arguments.converted), []
+        for index, array, is_input, is_output in () if is_empty else arguments.host_arrays:
+            if is_input:
+                buffer = engine.upload(Buffer, array, queue)
+            else:
+                buffer = engine.allocate(Buffer, array.shape, array.dtype, queue)
+            converted[index] = temporaries.enter_context(buffer)
+            if is_output:
+                outputs.append((buffer, array))
+        keep = arguments.keep if arguments.keep or arguments.arrays else None
+        event = engine.launch(kernel, sizes, tuple(converted), local, offset, queue, gates, keep)
+        if event is None:  # Another thread has released a handle since it was checked.
+            Arguments(engine, signature, values)
+            engine.state.require_open()
+        assert event is not None
+        for _, device_array in () if is_empty else arguments.arrays:
+            if len(device_array.events) >= _MOST_ARRAY_EVENTS:
+                # Dropping the event of an unfinished host transfer would wait for it.
+                arguments.keep.append(device_array.events[:])
+                del device_array.events[:]
+            device_array.events.append(event)
+        for buffer, array in outputs:
+            buffer.read(array)
+    return event
+
+
+def _shared_queue(engine: Engine, arguments: Arguments) -> cl.CommandQueue:
+    owners = (*arguments.handles, *arguments.arrays)
+    queues = [(parameter, owner.queue) for parameter, owner in owners if owner.queue is not None]
+    keys = [books.add_queue(engine.state, queue) for _, queue in queues]
+    for key, (parameter, _) in zip(keys, queues, strict=True):
+        if key != keys[0]:
+            raise ArgumentError(
+                f"{queues[0][0].label} and {parameter.label.partition(': ')[2]} belong to "
+                "different queues. Pass queue= to say on which one to run."
+            )
+    return queues[0][1] if queues else engine.queue

@@ -1,0 +1,67 @@
+"""The comparison benchmark runs, in a tiny form. No time is asserted."""
+
+import json
+
+import pytest
+
+from ..support import ROOT, python
+
+# Runs a group with one of clmem's calls doing nothing, once the warm-up has left right results.
+SABOTAGE = """
+import sys
+import clmem.transfer, compare, harness
+
+holder, name = eval(sys.argv.pop(1))
+sample, samples = harness._sample, []
+
+def sabotaged(case, contender, count):
+    samples.append(contender)
+    if samples.count("clmem") > 3:
+        setattr(holder, name, lambda *arguments, **keywords: None)
+    return sample(case, contender, count)
+
+harness._sample = sabotaged
+compare.main()
+"""
+
+
+def test_every_case_runs_and_is_charted(tmp_path):
+    results, chart = tmp_path / "results.json", tmp_path / "chart.png"
+    run = python(ROOT / "benchmarks/compare.py", "--tiny", "--json", results)
+    assert run.returncode == 0, run.stderr
+
+    cases = {case["case"]: case for case in json.loads(results.read_text())["results"]}
+    assert {"launch, new arguments", "empty and release", "x + x", "trace cg_poisson"} < set(cases)
+    assert all(name in run.stdout for name in cases)
+    loop = cases["loop, 4 KiB"]
+    peers = ["new buffers", "MemoryPool", "MemoryPool, coarse bins", "MemoryPool, eager", "floor"]
+    assert list(loop["ratios"]["clmem"]) == peers
+    times = {name: figures["median_us"] for name, figures in loop["contenders"].items()}
+    assert loop["ratios"]["clmem"]["floor"] == times["clmem"] / times["floor"]
+
+    drawn = python(ROOT / "benchmarks/chart.py", results, "-o", chart)
+    assert drawn.returncode == 0, drawn.stderr
+    assert chart.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("group", "call"),
+    [
+        ("launch", "clmem.Pool, 'run'"),
+        ("drift", "clmem.transfer, 'send'"),
+        ("drift", "clmem.Pool, 'run'"),
+        ("traces", "clmem.Buffer, 'fill'"),
+    ],
+)
+def test_work_that_is_left_out_is_noticed(group, call):
+    arguments = ("-c", SABOTAGE, call, "--tiny", "--only", group)
+    run = python(*arguments, cwd=ROOT / "benchmarks", env={"CLMEM_CHECK": "0"})
+    assert run.returncode == 1
+    assert "clmem gave a wrong result" in run.stderr
+
+
+def test_the_profile_of_a_small_round_runs():
+    run = python(ROOT / "benchmarks/steps.py", "--rounds", 3)
+    assert run.returncode == 0, run.stderr
+    assert "upload" in run.stdout
+    assert "drop events" in run.stdout

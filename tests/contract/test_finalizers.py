@@ -1,0 +1,205 @@
+"""Memory comes back with no ``with``, and finalizers may fire anywhere, even inside the pool."""
+
+import contextlib
+import gc
+import itertools
+import threading
+import weakref
+from functools import partial
+
+import numpy as np
+import pytest
+
+import clmem
+
+from ..support import SOURCE, KiB, eventually, open_gate
+from ..survival import Cycle, assert_all_returns, collector_off, intrusion, together
+
+DATA = np.arange(8 * KiB, dtype=np.int32)
+OWNERS = {
+    "buffer": lambda pool: pool.zeros(KiB, np.int32),
+    "view": lambda pool: pool.zeros(KiB, np.int32)[1:],
+    "pitched": lambda pool: pool.pitched((4, 5), np.int32),
+    "lent": lambda pool: pool(KiB),
+    "host": lambda pool: pool.host.empty(KiB, np.int32)[::2],
+}
+
+
+def live_bytes(pool):
+    return pool.stats().live_bytes + pool.host.stats().live_bytes
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("kind", OWNERS)
+def test_a_dropped_owner_returns_without_the_collector(pool, kind):
+    with collector_off():
+        owner = OWNERS[kind](pool)
+        assert live_bytes(pool)
+        del owner
+        assert_all_returns(pool)
+
+
+@pytest.mark.parametrize("kind", OWNERS)
+def test_an_owner_in_a_cycle_returns_when_any_thread_collects(pool, kind):
+    with collector_off():
+        Cycle(OWNERS[kind](pool))
+        assert live_bytes(pool)
+        together(gc.collect)
+        assert_all_returns(pool)
+
+
+@pytest.mark.parametrize("kind", ["buffer", "host"])
+def test_an_owner_that_a_finalizer_revives_never_shares_its_memory(pool, kind):
+    revived = []
+
+    class Reviver(Cycle):
+        def __del__(self):
+            revived.extend(self.held)
+
+    make = pool.upload if kind == "buffer" else pool.host.copy
+    with collector_off():
+        Reviver(make(DATA))
+        gc.collect()
+    successor = make(-DATA)
+    with contextlib.suppress(clmem.ReleasedError):
+        contents = revived[0].read() if kind == "buffer" else revived[0]
+        np.testing.assert_array_equal(contents, DATA)
+    np.testing.assert_array_equal(successor.read() if kind == "buffer" else successor, -DATA)
+
+
+def one_round(pool, add, queue):
+    with pool.upload(DATA) as buffer:
+        pool.run(add, DATA.size, buffer, 1, queue=queue)
+        buffer.resize(2 * DATA.size)
+        result = buffer[: DATA.size].read(pool.host.empty(DATA.size, np.int32))
+    pool(KiB)
+    assert (result == DATA + 1).all()
+
+
+def test_a_finalizer_may_release_trim_and_ask_at_any_step(pool, make_queue):
+    add, queue = pool.build(SOURCE).add, make_queue()
+
+    def finalize():
+        victims[0].release()
+        victims[1].release()
+        victims.clear()
+        for memory in (pool, pool.host):
+            memory.stats()
+            memory.trim()
+
+    for step in itertools.count(0, 7):
+        victims = [pool.zeros(DATA.size, np.int32), *(OWNERS[k](pool) for k in ("lent", "host"))]
+        with intrusion(step, finalize) as reached:
+            one_round(pool, add, queue)
+        if not reached:
+            break
+    victims.clear()
+    assert step > 100
+    assert_all_returns(pool)
+
+
+def test_a_finalizer_may_close_the_pool_at_any_step(make_pool, make_queue):
+    add, queues = make_pool().build(SOURCE).add, (make_queue(), make_queue())
+    for step in itertools.count(0, 23):
+        pool = make_pool(queues[0], host_limit="1MiB")
+        with contextlib.suppress(clmem.ClosedError), intrusion(step, pool.close) as reached:
+            one_round(pool, add, queues[1])
+        if not reached:
+            break
+        assert eventually(lambda pool=pool: "closed" in repr(pool)), reached
+        assert eventually(lambda pool=pool: not pool.stats().reserved_bytes), reached
+        assert not pool.host.stats().reserved_bytes, reached
+    assert step > 100
+
+
+USES = {
+    "read": lambda pool, add, buffer: np.testing.assert_array_equal(buffer.read(), DATA),
+    "write": lambda pool, add, buffer: buffer.write(DATA),
+    "fill": lambda pool, add, buffer: buffer.fill(1),
+    "run": lambda pool, add, buffer: pool.run(add, DATA.size, buffer, 1),
+    "run_on_a_view": lambda pool, add, buffer: pool.run(add, KiB, buffer[KiB:], 1),
+    "resize": lambda pool, add, buffer: buffer.resize(2 * DATA.size),
+    "borrow": lambda pool, add, buffer: buffer.borrow().__enter__(),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_use_that_a_release_overtakes_at_any_step_completes_or_raises(make_pool, use):
+    pool = make_pool()
+    add = pool.build(SOURCE).add
+
+    def release_and_reuse():
+        buffer.release()
+        # Refused inside the pool, where another thread would wait for its turn.
+        with contextlib.suppress(clmem.Error):
+            successors.append(pool.upload(-DATA))
+
+    for step in itertools.count():
+        buffer, successors = pool.upload(DATA), []
+        with contextlib.suppress(clmem.ReleasedError):
+            with intrusion(step, release_and_reuse) as reached:
+                USES[use](pool, add, buffer)
+        if not reached:
+            break
+        successors.append(pool.upload(-DATA))
+        assert all((successor.read() == -DATA).all() for successor in successors), reached
+        assert pool.stats().requested_bytes == len(successors) * DATA.nbytes, reached
+    assert step > 2
+
+
+def test_finalizers_of_two_pools_that_ask_each_other_do_not_deadlock(make_pool):
+    def work(pool, other, meeting, step):
+        def finalize():
+            meeting.wait(10)
+            other.stats()
+            other.trim()
+
+        with intrusion(step, finalize) as reached:
+            pool.empty(KiB, np.int32)
+        return reached
+
+    for step in range(0, 30, 5):
+        # Not from the fixture, which would hang in closing them.
+        a, b = (clmem.Pool(make_pool().queue) for _ in range(2))
+        meeting = threading.Barrier(2)
+        assert all(together(partial(work, a, b, meeting, step), partial(work, b, a, meeting, step)))
+        a.close()
+        b.close()
+
+
+def test_cycles_collected_at_every_allocation_corrupt_nothing(pool, make_queue):
+    class Releaser(Cycle):
+        def __del__(self):
+            self.held[0].release()
+
+    def work():
+        queue = make_queue()
+        for _ in range(20):
+            Releaser(pool.upload(DATA), pool(KiB), pool.host.copy(DATA))
+            one_round(pool, add, queue)
+
+    add, thresholds = pool.build(SOURCE).add, gc.get_threshold()
+    gc.set_threshold(1)
+    try:
+        together(work, work, work)
+    finally:
+        gc.set_threshold(*thresholds)
+    gc.collect()
+    assert_all_returns(pool)
+
+
+def test_a_dropped_pool_keeps_what_its_commands_use_until_they_end(make_queue, make_gate):
+    pool, gate = clmem.Pool(make_queue()), make_gate()
+    source, result = DATA.copy(), np.zeros_like(DATA)
+    buffer = pool.empty(DATA.size, np.int32)
+    buffer.write_async(source, wait_for=[gate])
+    event = buffer.read_async(result)
+    pool_alive, source_alive = weakref.ref(pool), weakref.ref(source)
+    del pool, buffer, source
+    gc.collect()
+    assert pool_alive() is None
+    assert source_alive() is not None
+    open_gate(gate)
+    event.wait()
+    np.testing.assert_array_equal(result, DATA)
+    assert eventually(lambda: source_alive() is None)

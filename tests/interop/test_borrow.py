@@ -1,0 +1,151 @@
+"""``buffer.borrow()`` shows a tracked buffer to other libraries, as one write on one queue."""
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+from numpy.testing import assert_array_equal
+
+import clmem
+
+from ..hazards import COUNT, DATA, NBYTES, contents, copy, fill, give_time, plain_builds, scribble
+from ..hazards import plain_buffer as plain
+from ..support import open_gate
+
+pytestmark = plain_builds
+
+any_order = pytest.mark.parametrize("out_of_order", [False, True], ids=["in order", "out of order"])
+
+
+@pytest.mark.oclgrind
+def test_the_array_is_on_the_buffers_memory(pool):
+    data = DATA[:60].reshape(6, 10)
+    buffer = pool.upload(data)
+    with buffer.borrow() as array:
+        assert isinstance(array, cla.Array)
+        assert (array.shape, array.dtype, array.queue) == (data.shape, data.dtype, pool.queue)
+        assert_array_equal(array.get(), data)
+        array.set(2 * data)
+    assert_array_equal(buffer.read(), 2 * data)
+    assert pool.stats().allocations == 1
+
+
+def test_results_of_the_array_come_from_the_pool(pool):
+    with pool.upload(DATA) as buffer, buffer.borrow() as array:
+        doubled = array + array
+        assert pool.active_blocks == 2
+    assert_array_equal(doubled.get(), 2 * DATA)
+
+
+@pytest.mark.oclgrind
+def test_a_borrowed_view_covers_only_its_rows(pool):
+    buffer = pool.upload(DATA[:10])
+    with buffer[3:6].borrow() as array:
+        assert_array_equal(array.get(), [3, 4, 5])
+        array.set(np.zeros(3, np.int32))
+    assert_array_equal(buffer.read(), [0, 1, 2, 0, 0, 0, 6, 7, 8, 9])
+
+
+def test_a_buffer_of_size_zero_can_be_borrowed(pool):
+    with pool.empty((0, 3), np.int32).borrow() as array:
+        assert array.get().shape == (0, 3)
+
+
+def test_borrowing_counts_as_writing_in_check_mode(make_pool):
+    buffer = make_pool(check=True).empty(COUNT, np.int32)
+    with buffer.borrow() as array:
+        array.set(DATA)
+    assert_array_equal(buffer.read(), DATA)
+
+
+@any_order
+def test_the_borrower_waits_for_earlier_commands(pool, make_queue, make_gate, out_of_order):
+    queue, gate, target = make_queue(out_of_order), make_gate(), plain(pool.context)
+    buffer = pool.upload(DATA)
+    buffer.fill(3, wait_for=[gate])
+    with buffer.borrow(queue) as array:
+        assert array.queue == queue
+        copied = copy(queue, target, array.data)
+    give_time(copied)
+    open_gate(gate)
+    assert (contents(queue, target, [copied]) == 3).all()
+
+
+@any_order
+@pytest.mark.parametrize("raises", [False, True], ids=["ends", "raises"])
+def test_later_commands_wait_for_the_borrower(pool, make_queue, make_gate, out_of_order, raises):
+    queue, gate = make_queue(out_of_order), make_gate()
+    buffer, target = pool.upload(DATA), pool.empty(COUNT, np.int32)
+    try:
+        with buffer.borrow(queue) as array:
+            fill(queue, array.data, 3, [gate])
+            if raises:
+                raise KeyError
+    except KeyError:
+        pass
+    target.copy_from(buffer)
+    give_time(cl.enqueue_marker(pool.queue))
+    open_gate(gate)
+    assert (target.read() == 3).all()
+
+
+@pytest.mark.oclgrind
+def test_an_array_kept_longer_keeps_the_memory(pool):
+    with pool.upload(DATA) as buffer, buffer.borrow() as array:
+        pass
+    scribble(pool, pool.queue)[1].wait()
+    assert_array_equal(array.get(), DATA)
+    del array
+    assert pool.active_blocks == 0
+
+
+def test_an_array_kept_longer_returns_as_a_lent_buffer_does(make_pool, make_queue, make_gate):
+    pool, second, gate = make_pool(limit=NBYTES), make_queue(), make_gate()
+    pool.add_queue(second)
+    target = plain(pool.context)
+    with pool.upload(DATA) as buffer, buffer.borrow() as array:
+        pass
+    pool.finish()
+    copy(second, target, array.data, [gate])
+    del array
+    scribble(pool, pool.queue)
+    open_gate(gate)
+    assert_array_equal(contents(second, target), DATA)
+
+
+def test_an_array_survives_a_resize_that_moves_its_buffer(pool):
+    buffer = pool.upload(DATA)
+    with buffer.borrow() as array:
+        buffer.resize(4 * COUNT)
+        scribble(pool, pool.queue)[1].wait()
+        assert_array_equal(array.get(), DATA)
+    assert_array_equal(buffer[:COUNT].read(), DATA)
+
+
+def test_an_array_survives_its_pool(pool):
+    with pool.upload(DATA).borrow() as array:
+        pool.close()
+    assert_array_equal(array.get(), DATA)
+
+
+def test_a_released_buffer_cannot_be_borrowed(pool):
+    buffer = pool.upload(DATA)
+    buffer.release()
+    with pytest.raises(clmem.ReleasedError), buffer.borrow():
+        pass
+
+
+def test_the_end_of_a_borrow_follows_the_arrays_events_on_another_queue(
+    pool, make_queue, make_gate
+):
+    buffer, target = pool.upload(DATA), pool.empty(COUNT, np.int32)
+    second, gate, result = make_queue(), make_gate(), np.empty_like(DATA)
+    pool.finish()
+    with buffer.borrow() as array:
+        array.add_event(fill(second, array.data, 9, [gate]))
+    target.copy_from(buffer)
+    give_time(target.read_async(result))
+    open_gate(gate)
+    pool.finish()
+    second.finish()
+    assert (result == 9).all()

@@ -1,0 +1,264 @@
+"""``install()`` pools the arrays of code that names no allocator, and finds its queues."""
+
+import gc
+import weakref
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pyopencl.tools
+import pytest
+from numpy.testing import assert_array_equal
+
+import clmem
+
+from ..hazards import (
+    COUNT,
+    DATA,
+    JUNK,
+    NBYTES,
+    contents,
+    copy,
+    fill,
+    give_time,
+    plain_buffer,
+    plain_builds,
+    scribble,
+)
+from ..support import SOURCE, open_gate
+
+pytestmark = plain_builds
+
+UNPATCHED_FILL = cl._cl._enqueue_fill_buffer
+
+
+@pytest.fixture
+def install(gates):
+    installations = []
+
+    def make():
+        installations.append(clmem.install())
+        return installations[-1]
+
+    yield make
+    for gate in gates:
+        if gate.command_execution_status > 0:
+            open_gate(gate)
+    for installation in reversed(installations):
+        installation.uninstall()
+        for pool in installation.pools:
+            pool.close()
+
+
+def small_array(place):
+    return cla.Array(place, 4, np.int32)
+
+
+def copy_across_reuse(first, second, gate, source):
+    """Drop `source[0]` behind a copy on `second`, and return what that copy saw."""
+    target, pool = plain_buffer(first.context), source[0].allocator
+    copy(second, target, source.pop().data, [gate])
+    scribble(pool, first)
+    open_gate(gate)
+    return contents(second, target)
+
+
+def test_arrays_with_no_allocator_come_from_one_pool(install, make_queue):
+    installation, queue = install(), make_queue()
+    assert installation.pools == []
+    x = cla.to_device(queue, DATA)
+    others = [x + x, cla.zeros_like(x), cla.Array(cq=make_queue(), shape=x.shape, dtype=x.dtype)]
+    (pool,) = installation.pools
+    assert all(array.allocator is pool for array in [x, *others])
+    assert pool.active_bytes == 4 * NBYTES
+    assert_array_equal(others[0].get(), 2 * DATA)
+
+
+def test_results_of_older_arrays_are_pooled_too(install, make_queue):
+    x = cla.to_device(make_queue(), DATA)
+    installation = install()
+    doubled = x + x
+    assert installation.pools[0].active_bytes == NBYTES
+    assert_array_equal(doubled.get(), 2 * DATA)
+
+
+def test_an_array_with_a_context_and_no_queue_is_pooled(install, context):
+    installation = install()
+    assert small_array(context).allocator is installation.pools[0]
+
+
+def test_an_allocator_or_data_that_is_given_is_respected(install, make_queue):
+    installation, queue = install(), make_queue()
+    own, data = cl.tools.ImmediateAllocator(queue), plain_buffer(queue.context)
+    assert cla.empty(queue, 4, np.int32, allocator=own).allocator is own
+    assert cla.Array(queue, 4, np.int32, "C", own).allocator is own
+    assert cla.Array(queue, 4, np.int32, data=data).base_data is data
+    assert installation.pools == []
+
+
+def test_pyopencls_own_errors_still_come_through(install):
+    install()
+    with pytest.raises(TypeError, match="queue or a context"):
+        small_array("a queue")
+    with pytest.raises(TypeError):
+        cl.enqueue_nd_range_kernel("a queue")
+
+
+@pytest.mark.parametrize("made", ["before install", "before the pool", "after the pool"])
+def test_a_queue_is_found_whenever_it_was_made(install, make_queue, make_gate, made):
+    first = make_queue()
+    second = make_queue() if made == "before install" else None
+    install()
+    second = make_queue() if made == "before the pool" else second
+    source = [cla.to_device(first, DATA)]
+    second = second or make_queue()
+    assert_array_equal(copy_across_reuse(first, second, make_gate(), source), DATA)
+
+
+@pytest.mark.parametrize("use", ["kernel", "fill", "array"])
+def test_a_queue_is_found_however_it_is_used(install, make_queue, make_gate, use):
+    first, second, gate = make_queue(), make_queue(), make_gate()
+    kernel = cl.Kernel(cl.Program(first.context, SOURCE).build(), "set")
+    kernel(first, (COUNT,), None, plain_buffer(first.context), np.int32(1)).wait()
+    install()
+    x = cla.to_device(first, DATA)
+    pool = x.allocator
+    if use == "kernel":
+        late = kernel(second, (COUNT,), None, x.data, np.int32(1), wait_for=[gate])
+    elif use == "fill":
+        late = fill(second, x.data, 1, [gate])
+    else:
+        # A library that enqueues from C shows its queue only through its arrays.
+        late = UNPATCHED_FILL(x.with_queue(second).queue, x.data, np.int32(1), 0, NBYTES, [gate])
+    del x
+    new, scribbled = scribble(pool, first)
+    open_gate(gate)
+    late.wait()
+    assert (contents(first, new, [scribbled]) == JUNK).all()
+
+
+def test_a_new_queue_waits_for_a_block_that_was_lent_busy(install, make_queue, make_gate):
+    install()
+    first, gate = make_queue(), make_gate()
+    target = plain_buffer(first.context)
+    copy(first, target, cla.to_device(first, DATA).data, [gate])
+    new = cla.empty(first, COUNT, np.int32)
+    give_time(fill(second := make_queue(), new.data, JUNK))
+    open_gate(gate)
+    assert_array_equal(contents(first, target), DATA)
+    second.finish()
+
+
+def test_a_pool_of_ones_own_works_beside_it(install, pool):
+    installation = install()
+    x, y = cla.to_device(pool.queue, DATA), pool.zeros(COUNT, np.int32)
+    pool.run(pool.build(SOURCE).copy, COUNT, x, y)
+    assert_array_equal(y.read(), DATA)
+    assert installation.pools == [x.allocator] != [pool]
+
+
+def test_the_pool_outlasts_the_with_block_of_its_first_queue(install, context):
+    install()
+    for _ in range(3):
+        with cl.CommandQueue(context) as queue:
+            x = cla.to_device(queue, DATA)
+            assert_array_equal((x + x).get(), 2 * DATA)
+
+
+def test_uninstall_restores_pyopencl_and_leaves_arrays_valid(install, make_queue):
+    def entry_points():
+        return cla.Array.__init__, cl.enqueue_nd_range_kernel, dict(vars(cl._cl))
+
+    queue, originals = make_queue(), entry_points()
+    with install() as installation:
+        x = cla.to_device(queue, DATA)
+    assert entry_points() == originals
+    assert small_array(queue).allocator is None
+    assert_array_equal((x + x).get(), 2 * DATA)
+    installation.uninstall()
+    assert entry_points() == originals
+
+
+def test_an_exception_uninstalls(install, make_queue):
+    with pytest.raises(KeyError), install():
+        raise KeyError
+    assert small_array(make_queue()).allocator is None
+
+
+def test_nested_installations_share_their_pools(install, make_queue):
+    queue = make_queue()
+    with install() as outer:
+        with install() as inner:
+            assert small_array(queue).allocator is inner.pools[0] is outer.pools[0]
+        assert small_array(queue).allocator is outer.pools[0]
+    assert small_array(queue).allocator is None
+
+
+def test_installations_may_end_in_any_order(install, make_queue):
+    queue, original = make_queue(), cla.Array.__init__
+    first, second = install(), install()
+    first.uninstall()
+    assert small_array(queue).allocator is second.pools[0]
+    second.uninstall()
+    assert small_array(queue).allocator is None
+    assert cla.Array.__init__ is original
+
+
+def test_each_context_gets_its_own_pool(install, make_queue):
+    installation, first = install(), make_queue()
+    other_context = cl.Context([first.device])
+    second = cl.CommandQueue(other_context)
+    arrays = [cla.to_device(queue, DATA) for queue in (first, second)]
+    assert [pool.context for pool in installation.pools] == [first.context, other_context]
+    for array, pool in zip(arrays, installation.pools, strict=True):
+        assert array.allocator is pool
+        assert_array_equal(array.get(), DATA)
+
+
+def test_a_context_with_several_devices_is_left_to_pyopencl(install, make_queue, monkeypatch):
+    installation, queue = install(), make_queue()
+    monkeypatch.setattr(cl.Context, "devices", [queue.device] * 2)
+    x = cla.to_device(queue, DATA)
+    assert (x.allocator, installation.pools) == (None, [])
+    assert_array_equal(x.get(), DATA)
+
+
+@pytest.mark.parametrize("made", ["before install", "after the queue was seen"])
+def test_a_pool_of_ones_own_is_taught_the_queues_too(
+    install, make_pool, make_queue, make_gate, made
+):
+    first, second = make_queue(), make_queue()
+    pool = make_pool(first) if made == "before install" else None
+    install()
+    small_array(second)
+    source = [cla.to_device(first, DATA, allocator=pool or make_pool(first))]
+    assert_array_equal(copy_across_reuse(first, second, make_gate(), source), DATA)
+
+
+def test_a_closed_pool_is_replaced(install, make_queue):
+    installation, queue = install(), make_queue()
+    closed = small_array(queue).allocator
+    closed.close()
+    x = cla.to_device(queue, DATA)
+    assert installation.pools == [x.allocator] != [closed]
+    assert_array_equal(x.get(), DATA)
+
+
+def test_the_pools_of_abandoned_contexts_are_let_go(install, make_queue):
+    installation, queue = install(), make_queue()
+    kept = small_array(queue).allocator
+
+    def job():
+        context = cl.Context([queue.device])
+        array = cla.to_device(cl.CommandQueue(context), DATA)
+        pool = array.allocator
+        del array
+        pool.finish()
+        return weakref.ref(pool)
+
+    first = job()
+    job()
+    gc.collect()
+    assert first() is None
+    assert len(installation.pools) == 2
+    assert small_array(queue).allocator is kept
