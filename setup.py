@@ -20,7 +20,6 @@ DIRECTIVES = {
     "auto_pickle": False,
     "binding": False,
     "cdivision": True,
-    "nonecheck": True,
 }
 
 

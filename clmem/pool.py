@@ -1,14 +1,17 @@
-"""The pool: its public methods, each of which passes the call on to one part."""
+"""The pool: its public methods, each of which passes the call on to one part.
+
+`empty`, `upload` and `run` are compiled, in `engine.front`.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import pyopencl as cl
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from .devices import default_queue, traits
 from .diagnostics.check import CheckedEngine
@@ -16,23 +19,23 @@ from .diagnostics.recording import record
 from .diagnostics.report import report
 from .engine import books
 from .engine.core import Engine
+from .engine.front import PoolFront
 from .engine.refusals import translating
 from .engine.system import require_unforked
-from .errors import ArgumentError, OutOfMemoryError
+from .errors import ArgumentError
 from .layout import Shape
 from .memory import settings
 from .memory.buffer import Buffer
 from .memory.fill import zeroed
-from .memory.handle import Events
 from .memory.host import HostPool
 from .memory.image import Image, ImageMaker
-from .memory.ladder import Hook, clear_frames
+from .memory.ladder import Hook
 from .memory.pitched import Pitched, allocate_pitched
 from .memory.scope import Scope
 from .memory.shortages import DeviceLadder, trim
 from .memory.stand_in import MemoryPoolStandIn
 from .programs.launch import convert_and_launch
-from .programs.program import Builder, Kernel, Program
+from .programs.program import Builder, Program
 from .sizes import parse_size
 from .stats import Stats
 
@@ -40,7 +43,7 @@ from .stats import Stats
 observers: list[Callable[[Engine], None]] = []
 
 
-class Pool(MemoryPoolStandIn):
+class Pool(PoolFront, MemoryPoolStandIn):
     """Pooled memory on one device, for any number of its queues and any threads.
 
     With no `queue`, the device is the one that ``PYOPENCL_CTX`` names, else the best that works.
@@ -74,7 +77,8 @@ class Pool(MemoryPoolStandIn):
                 host_bytes,
                 settings.copy_threads(),
             )
-        super().__init__(engine)
+        PoolFront.__init__(self, engine, Buffer, convert_and_launch)
+        MemoryPoolStandIn.__init__(self, engine)
         self._builder = Builder(engine)
         self._images = ImageMaker(engine)
         self._host = HostPool(engine)
@@ -101,26 +105,11 @@ class Pool(MemoryPoolStandIn):
         """Pinned host memory."""
         return self._host
 
-    def empty(
-        self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
-    ) -> Buffer:
-        """Return a buffer that may hold old data."""
-        return self._engine.allocate(Buffer, shape, dtype, queue)
-
     def zeros(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
     ) -> Buffer:
         """Return a buffer of zero bytes."""
         return zeroed(self._engine, self._engine.allocate(Buffer, shape, dtype, queue))
-
-    def upload(self, array: ArrayLike, *, queue: cl.CommandQueue | None = None) -> Buffer:
-        """Return a buffer with a copy of `array`, which is yours again on return."""
-        try:
-            return self._engine.upload(Buffer, array, queue)
-        except OutOfMemoryError as error:
-            clear_frames(error)
-            del array
-            raise
 
     def pitched(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
@@ -143,36 +132,13 @@ class Pool(MemoryPoolStandIn):
         """Compile OpenCL C, given as text or as a path. Equal requests give the same program."""
         return self._builder.build(source, options)
 
-    def run(
-        self,
-        kernel: Kernel | cl.Kernel,
-        global_size: Shape,
-        *args: Any,
-        local_size: Shape | None = None,
-        global_offset: Shape | None = None,
-        queue: cl.CommandQueue | None = None,
-        wait_for: Events = None,
-    ) -> cl.Event:
-        """Launch `kernel` behind the earlier commands on its buffers, and return its event."""
-        engine = self._engine
-        try:
-            return engine.launch(
-                kernel, global_size, args, local_size, global_offset, queue, wait_for
-            ) or convert_and_launch(
-                engine, kernel, global_size, args, local_size, global_offset, queue, wait_for
-            )
-        except OutOfMemoryError as error:
-            clear_frames(error)
-            del args
-            raise
-
     def stats(self) -> Stats:
         """Return the statistics of the device memory."""
         return self._engine.stats()
 
     def report(self) -> str:
         """Return text on live, pending and idle memory, and on who holds the most."""
-        return report(self._engine, self._host.stats(), isinstance(self._engine, CheckedEngine))
+        return report(self._engine, self._host.stats())
 
     def record(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
         """Return a context manager that writes an allocation trace to `path`."""

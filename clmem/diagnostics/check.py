@@ -19,6 +19,7 @@ from ..engine.launch import Launch
 from ..engine.system import is_forked
 from ..engine.transfers import as_array
 from ..errors import UninitializedError
+from ..memory.ladder import sheds_frames
 from ..sizes import round_up
 from .guards import LEAST_GUARD, POISON, Notes
 from .inspector import Inspector
@@ -59,12 +60,14 @@ class CheckedEngine(Engine):
         paint(self, loan, Notes(call_site(), None, next(self._serials)), 0)
         return loan
 
+    @sheds_frames
     def upload(self, cls: type[H], value: Any, queue: cl.CommandQueue | None) -> H:
         array = as_array(value, "upload()")
         handle = self.allocate(cls, array.shape, array.dtype, queue)
         self.write(handle, array, None, None)
         return handle
 
+    @sheds_frames
     def read(self, handle: Handle, out: Any, queue: Any, wait_for: Any) -> NDArray[Any]:
         _require_written(handle, "read(): the buffer")
         result = super().read(handle, out, queue, wait_for)
@@ -83,13 +86,14 @@ class CheckedEngine(Engine):
         _require_written(source, "copy_from(): the source")
         super().copy(target, source, queue, wait_for)
 
-    def run_checked(self, launch: Launch) -> cl.Event:
+    @sheds_frames
+    def submit(self, launch: Launch) -> cl.Event:
         pairs = zip(signature_of(launch.kernel).parameters, launch.arguments, strict=True)
         handles = [(parameter, value) for parameter, value in pairs if isinstance(value, Handle)]
         for parameter, handle in () if launch.is_empty else handles:
             if not parameter.is_written:
                 _require_written(handle, parameter.label)
-        event = super().run_checked(launch)
+        event = super().submit(launch)
         if launch.command is not None:
             # Of two arguments on one block, the one that the kernel may write takes the blame.
             handles.sort(key=lambda pair: not pair[0].is_written)

@@ -43,11 +43,11 @@ def summary(title: str, stats: Stats, limit: int) -> list[str]:
     return _SUMMARY.format(title=title, limit=format_size(limit), **fields).splitlines()
 
 
-def report(engine: Engine, host: Stats, is_checked: bool) -> str:
+def report(engine: Engine, host: Stats) -> str:
     state = engine.state
     lines = summary(state.device_name, engine.stats(), state.limit)
     if holders := biggest_holders(state, 10):
-        hint = "" if is_checked else " (set CLMEM_CHECK=1 to see their lines)"
+        hint = "" if state.is_checked else " (set CLMEM_CHECK=1 to see their lines)"
         lines += [f"Biggest holders{hint}:", *holders]
     if host.driver_allocations:
         lines += summary("Pinned host memory", host, state.heap.limit)

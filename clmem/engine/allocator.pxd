@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from .cache cimport Cache
@@ -9,6 +10,7 @@ from .returns cimport Returns
 from .tracker cimport Tracker
 
 
+@cython.final
 cdef class ImageType:
     cdef int64_t kind
     cdef readonly object format
@@ -18,6 +20,7 @@ cdef class ImageType:
     cdef int dimensions
 
 
+@cython.final
 cdef class Request:
     cdef int64_t nbytes
     # The least capacity. It may exceed `nbytes`, to leave room for growth.
@@ -33,6 +36,7 @@ cdef class Request:
     cdef void forgo_growth(self) noexcept
 
 
+@cython.final
 cdef class Allocator:
     cdef Cache cache
     cdef Inventory inventory
@@ -54,7 +58,7 @@ cdef class Allocator:
     cdef DeviceBlock reuse_any(self, Request request)
     cdef DeviceBlock make_room(self, Request request)
     cdef bint may_evict(self) except -1
-    cdef void evict_overdue(self) except *
+    cdef evict_overdue(self)
     cdef DeviceBlock grow(self, Request request, bint exact)
     cdef int64_t padded(self, int64_t capacity) noexcept
     cdef Memory create_memory(self, int64_t capacity, ImageType image)

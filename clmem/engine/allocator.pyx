@@ -164,7 +164,7 @@ cdef class Allocator:
             self.busy_at = tracker.retired
         return not (self.traits.release_waits and tracker.is_busy())
 
-    cdef void evict_overdue(self) except *:
+    cdef evict_overdue(self):
         if self.overdue >= 0 and self.may_evict():
             # What has been used again since then is not stale.
             self.inventory.evict(self.overdue, self.put_off_at)

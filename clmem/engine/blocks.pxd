@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 cdef enum:
@@ -35,6 +36,7 @@ cdef struct Bin:
     void *newest
 
 
+@cython.final
 cdef class FreeList:
     cdef readonly int64_t nbytes
     cdef readonly int64_t count
@@ -44,7 +46,7 @@ cdef class FreeList:
     cdef Py_ssize_t bin_room
 
     cdef Py_ssize_t find(self, int64_t kind, int64_t capacity) noexcept
-    cpdef void add(self, Block block) except *
-    cpdef void remove(self, Block block) except *
+    cpdef add(self, Block block)
+    cpdef remove(self, Block block)
     cpdef Block best_fit(self, int64_t least, int64_t most, int64_t kind=*, bint oldest=*)
     cpdef list blocks(self)

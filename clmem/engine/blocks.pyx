@@ -44,7 +44,7 @@ cdef class FreeList:
                 high = middle
         return low
 
-    cpdef void add(self, Block block) except *:
+    cpdef add(self, Block block):
         """Put a block here, and take it off the list that it was on."""
         if block.free_list is self:
             return
@@ -69,7 +69,7 @@ cdef class FreeList:
         self.count += 1
         Py_INCREF(block)
 
-    cpdef void remove(self, Block block) except *:
+    cpdef remove(self, Block block):
         assert block.free_list is self
         cdef Py_ssize_t index = self.find(block.kind, block.capacity)
         cdef Bin *bin = &self.bins[index]

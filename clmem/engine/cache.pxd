@@ -1,9 +1,11 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from .blocks cimport Block, FreeList
 from .repeats cimport Repeats
 
 
+@cython.final
 cdef class Cache:
     cdef readonly int64_t limit
     cdef readonly int64_t largest
@@ -25,8 +27,8 @@ cdef class Cache:
     cdef void forget_peak(self, int64_t keep) noexcept
 
     cdef void add(self, Block block) noexcept
-    cdef void discard(self, Block block) except *
-    cdef void hand_out(self, Block block, int64_t nbytes) except *
+    cdef discard(self, Block block)
+    cdef hand_out(self, Block block, int64_t nbytes)
     cdef void count_empty_request(self) noexcept
     cdef void take_back(self, Block block) noexcept
     cdef void resize(self, Block block, int64_t nbytes) noexcept

@@ -127,14 +127,14 @@ cdef class Cache:
         self.reserved += block.capacity
         self.peak_reserved = max(self.peak_reserved, self.reserved)
 
-    cdef void discard(self, Block block) except *:
+    cdef discard(self, Block block):
         """Strike out a block that has no owner."""
         if block.free_list is not None:
             block.free_list.remove(block)
         self.driver_releases += 1
         self.reserved -= block.capacity
 
-    cdef void hand_out(self, Block block, int64_t nbytes) except *:
+    cdef hand_out(self, Block block, int64_t nbytes):
         if block.free_list is not None:
             block.free_list.remove(block)
         block.nbytes = 0

@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 cdef enum:
@@ -5,6 +6,7 @@ cdef enum:
     PARALLEL_FROM = 4 << 20
 
 
+@cython.final
 cdef class Copier:
     cdef int most_threads
     cdef list helpers
@@ -15,6 +17,6 @@ cdef class Copier:
 
     cdef list take_helpers(self, int64_t nbytes)
     cdef void put_back_helpers(self) noexcept
-    cdef void copy(self, char *target, char *source, int64_t nbytes, on_piece=*) except *
+    cdef copy(self, char *target, char *source, int64_t nbytes, on_piece=*)
     cdef void close(self) noexcept
-    cdef void join(self) except *
+    cdef join(self)

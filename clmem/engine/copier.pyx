@@ -80,7 +80,7 @@ cdef class Copier:
         if self.is_closed:
             self.close()
 
-    cdef void copy(self, char *target, char *source, int64_t nbytes, on_piece=None) except *:
+    cdef copy(self, char *target, char *source, int64_t nbytes, on_piece=None):
         """Copy bytes, and call ``on_piece(start, nbytes)`` for each part as soon as it is ready."""
         cdef list helpers = self.take_helpers(nbytes)
         cdef Py_ssize_t count = len(helpers or ()), finished = 0, index
@@ -114,6 +114,6 @@ cdef class Copier:
         while self.helpers and not self.is_taken:
             (<Helper>self.helpers.pop()).start(NULL, NULL, -1)
 
-    cdef void join(self) except *:
+    cdef join(self):
         while self.threads and not self.helpers:
             self.threads.pop().join()

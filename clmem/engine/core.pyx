@@ -2,18 +2,16 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t
 
 from . cimport loans, moves
-from .allocator cimport ImageType, Request
-from .handles cimport Handle, new_handle, require_alive
+from .allocator cimport Request
+from .handles cimport new_handle, require_alive
 from .heap cimport PinnedRange
-from .launch cimport Launch, plan_launch
-from .layouts cimport Layout, layout_of
+from .launch cimport plan_launch
+from .layouts cimport layout_like, layout_of
 from .operations cimport Copy, Fill, gates_of, queue_of
 from .ordering cimport DeviceBlock
 from .pinning cimport allocate_pinned
-from .state cimport PoolState
 from .system cimport is_forked, wake_worker
 from .tracker cimport failure_error
 from .transfers cimport as_array, assign, receive, send, start_transfer
@@ -37,10 +35,6 @@ cdef class Engine:
     `ladder` is asked what to do when memory is short. Check mode is a subclass.
     """
 
-    cdef object __weakref__
-    cdef readonly PoolState state
-    cdef readonly object ladder, queue, context, device, traits
-
     def __init__(self, queue, traits, ladder, limit, host_limit, copy_threads, guard=0):
         self.queue, self.context, self.device = queue, queue.context, queue.device
         self.traits, self.ladder = traits, ladder
@@ -55,7 +49,7 @@ cdef class Engine:
     def owns(self, Handle handle not None):
         return handle.state is self.state
 
-    def allocate(
+    cpdef allocate(
         self, cls, shape, dtype, queue, int64_t pitch=0, ImageType image=None, int64_t least=0
     ):
         """Return a new handle of class `cls`, on a block of at least `least` bytes if it fits."""
@@ -76,7 +70,7 @@ cdef class Engine:
             return new_handle(cls, self, self.state, layout, self.state.main_queue, self.queue)
         return new_handle(cls, self, self.state, layout, self.state.queue_for(queue), queue)
 
-    cdef void give_block(self, Handle handle, int64_t least, bint is_lent) except *:
+    cdef give_block(self, Handle handle, int64_t least, bint is_lent):
         cdef Request request = Request.__new__(Request)
         cdef DeviceBlock block = None
         request.describe(handle.extent(), least, handle.own_queue, is_lent, handle.image)
@@ -94,9 +88,9 @@ cdef class Engine:
         else:
             handle.adopt(block)
 
-    def upload(self, cls, value, queue):
+    cpdef upload(self, cls, value, queue):
         cdef cnp.ndarray array = as_array(value, "upload()")
-        cdef Handle handle = self.blank(cls, layout_of((<object>array).shape, array.descr), queue)
+        cdef Handle handle = self.blank(cls, layout_like(array), queue)
         self.give_block(handle, 0, False)
         send(handle, handle.layout, handle.own_queue, array, None)
         return handle
@@ -163,7 +157,7 @@ cdef class Engine:
         if copy.nbytes:
             copy.submit()
 
-    def launch(
+    cpdef launch(
         self, kernel, global_size, tuple arguments, local_size, global_offset, queue, wait_for,
         keep=None,
     ):
@@ -175,9 +169,10 @@ cdef class Engine:
             self.state, kernel, global_size, arguments, local_size, global_offset, queue,
             self.queue, wait_for, keep,
         )
-        if launch is None:
-            return None
-        return self.run_checked(launch) if self.state.allocator.guard else launch.run()
+        return None if launch is None else self.submit(launch)
+
+    cpdef submit(self, Launch launch):
+        return launch.run()
 
     def checked_events(self, wait_for, str caller):
         """Return a caller's wait list as a list, or raise what a command behind it would."""
@@ -185,12 +180,11 @@ cdef class Engine:
         gates_of(self.state, events, caller)
         return events or []
 
-    def run_checked(self, Launch launch not None):
-        """Check mode overrides this, and `epitaph`. Only it has them called."""
-        return launch.run()
-
     def epitaph(self, handle):
-        """Return where a handle that is about to be released was allocated and released."""
+        """Return where a handle that is about to be released was allocated and released.
+
+        Only check mode is asked.
+        """
 
     def borrow(self, Handle buffer not None, queue):
         """Return a loan of a buffer's block, behind its commands so far."""
@@ -215,9 +209,9 @@ cdef class Engine:
         cdef PinnedRange pinned
         if not layout.nbytes:
             self.state.require_open()
-            return np.empty(layout.shape, layout.type.dtype)
+            return np.empty(layout.shape, layout.dtype)
         pinned = allocate_pinned(self.state, layout.nbytes, True, True)
-        return None if pinned is None else pinned.as_array(layout.shape, layout.type.dtype)
+        return None if pinned is None else pinned.as_array(layout.shape, layout.dtype)
 
     def assign(self, cnp.ndarray target not None, cnp.ndarray source not None):
         """Copy between host arrays of one shape and dtype."""
@@ -290,9 +284,7 @@ cdef Layout matching_layout(Handle handle, array, str caller, bint is_target):
     if is_target and not (cnp.PyArray_Check(array) and cnp.PyArray_ISWRITEABLE(array)):
         found = "a read-only one" if cnp.PyArray_Check(array) else type(array).__name__
         raise ArgumentError(f"{caller}: out must be a writable NumPy array, not {found}.")
-    # From the array's own fields, whatever a subclass makes of their names.
     cdef cnp.ndarray plain = <cnp.ndarray>array
-    shape = tuple([cnp.PyArray_DIM(plain, axis) for axis in range(cnp.PyArray_NDIM(plain))])
-    if plain.descr != layout.type.dtype or shape != layout.shape:
-        raise mismatch_error(caller, shape, plain.descr, layout.shape, layout.type.dtype)
+    if plain.descr != layout.dtype or not layout.has_shape_of(plain):
+        raise mismatch_error(caller, array.shape, plain.descr, layout.shape, layout.dtype)
     return layout

@@ -34,13 +34,14 @@ cdef class Handle:
     # In check mode, once released: where it was allocated and released.
     cdef str epitaph
 
-    cdef void end(self) except *
+    cdef let_go(self)
+    cdef end(self)
     cdef void adopt(self, DeviceBlock block) noexcept
     cdef void share(self, DeviceBlock block, region=*) noexcept
     cdef void set_form(self, int64_t pitch, ImageType image) noexcept
     cdef void inspect(self, ImageType image, Queue queue) noexcept
-    cdef void set_layout(self, Layout layout) noexcept
-    cdef void trade_blocks(self, Handle other) noexcept
+    cdef set_layout(self, Layout layout)
+    cdef trade_blocks(self, Handle other)
     cdef bint is_alive(self) noexcept
     cdef DeviceBlock present_block(self)
     cdef int64_t extent(self) noexcept
@@ -51,4 +52,4 @@ cdef class Handle:
 
 cdef Handle new_handle(cls, engine, PoolState state, Layout layout, Queue queue, wrapper)
 cdef Handle new_view(cls, Handle source, Layout layout, int64_t offset)
-cpdef void require_alive(Handle handle, str subject=*) except *
+cpdef require_alive(Handle handle, str subject=*)

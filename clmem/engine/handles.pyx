@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """A handle is the owner of a block, or a view of one. Releasing it takes no lock."""
 
 cimport cython
@@ -38,12 +39,12 @@ cdef class Handle:
 
     @property
     def dtype(self):
-        return self.layout.type.dtype
+        return self.layout.dtype
 
     @property
     def size(self):
         """The number of elements."""
-        return self.layout.nbytes // self.layout.type.itemsize
+        return self.layout.nbytes // self.layout.itemsize
 
     @property
     def nbytes(self):
@@ -63,16 +64,19 @@ cdef class Handle:
 
     def release(self):
         """Give the memory back, or end the view. Legal at any time; never waits or raises."""
-        if self.state.allocator.guard and not self.is_released:
-            self.epitaph = self._engine.epitaph(self)
-        self.end()
+        self.let_go()
+
+    @cython.binding(True)
+    def read(self, out=None, *, queue=None, wait_for=None):
+        """Wait for the contents, and return them in `out` or in a new array."""
+        return self._engine.read(self, out, queue, wait_for)
 
     def __enter__(self):
         require_alive(self)
         return self
 
     def __exit__(self, exception_type, exception, traceback):
-        Handle.release(self)
+        self.let_go()
 
     def __repr__(self):
         state = "" if self.is_alive() else ", released"
@@ -81,7 +85,12 @@ cdef class Handle:
     def __reduce__(self):
         raise ArgumentError("Device memory cannot be pickled or copied. Use read() or copy_from().")
 
-    cdef void end(self) except *:
+    cdef let_go(self):
+        if self.state.is_checked and not self.is_released:
+            self.epitaph = self._engine.epitaph(self)
+        self.end()
+
+    cdef end(self):
         cdef DeviceBlock block = self.block
         self.is_released, self.block = True, None
         if block is not None:
@@ -104,12 +113,13 @@ cdef class Handle:
         """Make a view check mode's own."""
         self.is_inspector, self.image, self.own_queue = True, image, queue
 
-    cdef void set_layout(self, Layout layout) noexcept:
-        self.layout = layout
+    cdef set_layout(self, Layout layout):
+        # A new object even for the same shape: views live only as long as the old one does.
+        self.layout = layout.reshaped(layout.shape, layout.nbytes)
         if self.block is not None:
             self.adopt(self.block)
 
-    cdef void trade_blocks(self, Handle other) noexcept:
+    cdef trade_blocks(self, Handle other):
         """Take the block and layout of a spare handle, whose release then returns the old block."""
         self.block, other.block = other.block, self.block
         self.set_layout(other.layout)
@@ -132,7 +142,7 @@ cdef class Handle:
         shape = self.layout.shape
         if self.pitch:
             return math.prod(shape[:-1]) * self.pitch
-        return math.prod(shape) * self.layout.type.itemsize
+        return math.prod(shape) * self.layout.itemsize
 
     cdef bint is_linear(self) noexcept:
         """Return whether a transfer can be cut into pieces at any byte."""
@@ -175,7 +185,7 @@ cdef Handle new_view(cls, Handle source, Layout layout, int64_t offset):
     return view
 
 
-cpdef void require_alive(Handle handle, str subject="") except *:
+cpdef require_alive(Handle handle, str subject=""):
     if not handle.is_alive():
         raise handle.dead_error(subject)
 
@@ -219,6 +229,6 @@ def element_bytes(Handle handle not None, value):
     """Return a plain number as one element of the handle's dtype, or None if it is no such."""
     cdef uint64_t packed = 0
     cdef size_t size = 0
-    if handle.layout.type.is_scalar:
-        size = pack_number(handle.layout.type.element, value, &packed)
+    if handle.layout.is_scalar:
+        size = pack_number(handle.layout.element, value, &packed)
     return (<char *>&packed)[:size] if size else None

@@ -1,3 +1,4 @@
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
@@ -8,16 +9,18 @@ from .opencl cimport Event, Memory, cl_context, cl_queue
 cdef class Heap
 
 
+@cython.final
 cdef class Chunk:
     cdef Memory memory
     cdef char *address
     # Retained, to unmap on.
     cdef cl_queue queue
 
-    cdef void hold_queue(self, cl_queue queue) except *
+    cdef hold_queue(self, cl_queue queue)
     cdef Event map(self, cl_context context, int64_t size)
 
 
+@cython.final
 cdef class PinnedRange(Block):
     cdef Heap heap
     cdef Chunk chunk
@@ -31,15 +34,16 @@ cdef class PinnedRange(Block):
     # Commands of any pool that use it.
     cdef Py_ssize_t transfers
 
-    cdef void disown(self) except *
+    cdef disown(self)
     cdef void begin_transfer(self) noexcept
-    cdef void end_transfer(self) except *
+    cdef end_transfer(self)
     cdef cnp.ndarray as_array(self, tuple shape, cnp.dtype dtype)
 
 
 cdef PinnedRange range_of(cnp.ndarray array)
 
 
+@cython.final
 cdef class Heap:
     cdef readonly int64_t limit
     cdef readonly int64_t largest
@@ -60,14 +64,14 @@ cdef class Heap:
     cdef int64_t requested, live, pending, reserved, peak, allocations, chunks_pinned
 
     cdef PinnedRange carve(self, int64_t nbytes, bint is_array)
-    cdef void end_ownership(self, PinnedRange part) except *
-    cdef void merge(self, PinnedRange part) except *
-    cdef void absorb_next(self, PinnedRange part) except *
+    cdef end_ownership(self, PinnedRange part)
+    cdef merge(self, PinnedRange part)
+    cdef absorb_next(self, PinnedRange part)
     cdef int64_t make_room(self, int64_t nbytes, bint exact) except -1
-    cdef void add(self, Chunk chunk) except *
+    cdef add(self, Chunk chunk)
     cdef unsigned long set_pinner(self, unsigned long thread) noexcept
     cdef void note_refusal(self, str refusal) noexcept
-    cdef void unpin(self, int64_t target) except *
-    cdef void trim(self, int64_t keep) except *
-    cdef void continue_trim(self) except *
-    cdef void close(self) except *
+    cdef unpin(self, int64_t target)
+    cdef trim(self, int64_t keep)
+    cdef continue_trim(self)
+    cdef close(self)

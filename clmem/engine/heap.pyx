@@ -54,7 +54,7 @@ cdef class Chunk:
             api.Flush(self.queue)
         release_blocking(api.ReleaseCommandQueue, self.queue)
 
-    cdef void hold_queue(self, cl_queue queue) except *:
+    cdef hold_queue(self, cl_queue queue):
         check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
         self.queue = queue
 
@@ -79,7 +79,7 @@ cdef class Chunk:
 cdef class PinnedRange(Block):
     """A part of a chunk. It is free once its owner is gone and its transfers have ended."""
 
-    cdef void disown(self) except *:
+    cdef disown(self):
         self.is_owned = False
         if not self.heap.is_closed:
             self.heap.end_ownership(self)
@@ -87,7 +87,7 @@ cdef class PinnedRange(Block):
     cdef void begin_transfer(self) noexcept:
         self.transfers += 1
 
-    cdef void end_transfer(self) except *:
+    cdef end_transfer(self):
         self.transfers -= 1
         if not (self.transfers or self.is_owned or self.heap.is_closed):
             self.heap.merge(self)
@@ -184,14 +184,14 @@ cdef class Heap:
         self.allocations += 1
         return part
 
-    cdef void end_ownership(self, PinnedRange part) except *:
+    cdef end_ownership(self, PinnedRange part):
         self.requested -= part.nbytes
         self.live -= part.capacity
         self.pending += part.capacity
         if not part.transfers:
             self.merge(part)
 
-    cdef void merge(self, PinnedRange part) except *:
+    cdef merge(self, PinnedRange part):
         """Free a pending range, and join it to its free neighbours."""
         self.pending -= part.capacity
         if part.after is not None and part.after.free_list is not None:
@@ -203,7 +203,7 @@ cdef class Heap:
             self.absorb_next(part)
         self.free.add(part)
 
-    cdef void absorb_next(self, PinnedRange part) except *:
+    cdef absorb_next(self, PinnedRange part):
         cdef PinnedRange gone = part.after
         part.capacity += gone.capacity
         part.after = gone.after
@@ -231,7 +231,7 @@ cdef class Heap:
         self.unpin(0 if exact else self.limit - size)
         return size
 
-    cdef void add(self, Chunk chunk) except *:
+    cdef add(self, Chunk chunk):
         cdef PinnedRange whole = PinnedRange.__new__(PinnedRange)
         whole.heap, whole.chunk, whole.address = self, chunk, chunk.address
         whole.capacity = chunk.memory.size
@@ -248,7 +248,7 @@ cdef class Heap:
     cdef void note_refusal(self, str refusal) noexcept:
         self.refusal, self.refused_at = refusal, monotonic()
 
-    cdef void unpin(self, int64_t target) except *:
+    cdef unpin(self, int64_t target):
         """Give empty chunks up until at most `target` bytes are reserved."""
         cdef Py_ssize_t index = 0
         cdef PinnedRange first
@@ -262,11 +262,11 @@ cdef class Heap:
             else:
                 index += 1
 
-    cdef void trim(self, int64_t keep) except *:
+    cdef trim(self, int64_t keep):
         self.keep = keep
         self.continue_trim()
 
-    cdef void continue_trim(self) except *:
+    cdef continue_trim(self):
         if self.keep >= 0:
             self.unpin(self.live + self.keep)
             if not self.pending:
@@ -289,7 +289,7 @@ cdef class Heap:
             room += run if run == first.chunk.memory.size else 0
         return has_transfers and nbytes <= max(room, longest)
 
-    cdef void close(self) except *:
+    cdef close(self):
         """Let go of all chunks. Arrays and transfers hold those that they use."""
         cdef PinnedRange part, after
         self.is_closed = True

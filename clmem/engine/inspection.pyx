@@ -149,8 +149,8 @@ def lent_blocks(engine, bint unreturned):
 cdef class MoveToFront(Operation):
     cdef Memory memory
 
-    cdef void enqueue(self, Command command, WaitList waits) except *:
-        cdef DeviceBlock block = (<Operand>self.operands[0]).block
+    cdef enqueue(self, Command command, WaitList waits):
+        cdef DeviceBlock block = self.first.block
         if not block.start:  # Another thread was quicker.
             check(
                 api.EnqueueMarkerWithWaitList(

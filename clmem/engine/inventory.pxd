@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from .blocks cimport FreeList
@@ -6,6 +7,7 @@ from .ordering cimport DeviceBlock
 from .queues cimport Queue
 
 
+@cython.final
 cdef class Inventory:
     cdef Cache cache
     # Every block, in the order of their making.
@@ -23,19 +25,19 @@ cdef class Inventory:
     cdef int64_t discarded_bytes
     cdef list logs
 
-    cdef void add(self, DeviceBlock block) except *
-    cdef void hand_out(
+    cdef add(self, DeviceBlock block)
+    cdef hand_out(
         self, DeviceBlock block, int64_t nbytes, Queue queue, bint is_lent, int64_t guard
-    ) except *
-    cdef void take_back(self, DeviceBlock block) except *
-    cdef void resize(self, DeviceBlock block, int64_t nbytes, bint preserve) except *
-    cdef void place(self, DeviceBlock block) except *
-    cdef void evict(self, int64_t target, int64_t unused_since=*) except *
-    cdef void trim(self, int64_t keep) except *
-    cdef void stop_holding(self) except *
-    cdef void dispose(self, DeviceBlock block) except *
-    cdef void release_discarded(self) except *
+    )
+    cdef take_back(self, DeviceBlock block)
+    cdef resize(self, DeviceBlock block, int64_t nbytes, bint preserve)
+    cdef place(self, DeviceBlock block)
+    cdef evict(self, int64_t target, int64_t unused_since=*)
+    cdef trim(self, int64_t keep)
+    cdef stop_holding(self)
+    cdef dispose(self, DeviceBlock block)
+    cdef release_discarded(self)
     cdef list owned_blocks(self)
-    cdef void attach(self, log) except *
-    cdef void detach(self, log) except *
-    cdef void record(self, list logs, DeviceBlock block, int64_t nbytes) except *
+    cdef attach(self, log)
+    cdef detach(self, log)
+    cdef record(self, list logs, DeviceBlock block, int64_t nbytes)

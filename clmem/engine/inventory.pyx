@@ -35,33 +35,33 @@ cdef class Inventory:
         self.cache, self.blocks, self.discarded, self.logs = cache, {}, [], []
         self.unwanted, self.busy_lent, self.is_holding = FreeList(), FreeList(), True
 
-    cdef void add(self, DeviceBlock block) except *:
+    cdef add(self, DeviceBlock block):
         self.blocks[block] = None
         self.cache.add(block)
 
-    cdef void hand_out(
+    cdef hand_out(
         self, DeviceBlock block, int64_t nbytes, Queue queue, bint is_lent, int64_t guard
-    ) except *:
+    ):
         self.cache.hand_out(block, nbytes)
         block.begin_ownership(queue, is_lent, guard)
         if self.logs:
             self.record(self.logs, block, nbytes)
 
-    cdef void take_back(self, DeviceBlock block) except *:
+    cdef take_back(self, DeviceBlock block):
         block.owners = 0
         self.cache.take_back(block)
         self.place(block)
         if self.logs:
             self.record(self.logs, block, 0)
 
-    cdef void resize(self, DeviceBlock block, int64_t nbytes, bint preserve) except *:
+    cdef resize(self, DeviceBlock block, int64_t nbytes, bint preserve):
         if not (preserve and nbytes):
             block.forget_contents()
         self.cache.resize(block, nbytes)
         self.record(self.logs, block, 0)
         self.record(self.logs, block, nbytes)
 
-    cdef void place(self, DeviceBlock block) except *:
+    cdef place(self, DeviceBlock block):
         """Put an ownerless block where it belongs now."""
         cdef bint is_kept = self.is_holding and self.cache.would_keep(block) and not (
             block.is_unwanted or block.is_tainted
@@ -82,12 +82,12 @@ cdef class Inventory:
         else:
             queue.busy_elsewhere.add(block)
 
-    cdef void evict(self, int64_t target, int64_t unused_since=INT64_MAX) except *:
+    cdef evict(self, int64_t target, int64_t unused_since=INT64_MAX):
         """Evict idle blocks until at most `target` bytes are reserved."""
         for block in self.cache.evict(target, unused_since):
             self.dispose(<DeviceBlock>block)
 
-    cdef void trim(self, int64_t keep) except *:
+    cdef trim(self, int64_t keep):
         cdef Cache cache = self.cache
         cdef DeviceBlock block
         self.evict(cache.live + self.unwanted.nbytes + keep)
@@ -99,19 +99,19 @@ cdef class Inventory:
                 self.unwanted.add(block)
         cache.forget_peak(keep)
 
-    cdef void stop_holding(self) except *:
+    cdef stop_holding(self):
         cdef DeviceBlock block
         self.is_holding = False
         for block in list(self.blocks):
             if block.free_list is not None:
                 self.place(block)
 
-    cdef void dispose(self, DeviceBlock block) except *:
+    cdef dispose(self, DeviceBlock block):
         self.discarded.append(block)
         self.discarded_bytes += block.capacity
         del self.blocks[block]
 
-    cdef void release_discarded(self) except *:
+    cdef release_discarded(self):
         """Give discarded blocks to the driver. This may block, so not under the lock."""
         cdef DeviceBlock block
         while self.discarded:
@@ -122,16 +122,16 @@ cdef class Inventory:
     cdef list owned_blocks(self):
         return [block for block in self.blocks if (<DeviceBlock>block).owners]
 
-    cdef void attach(self, log) except *:
+    cdef attach(self, log):
         cdef DeviceBlock block
         for block in self.owned_blocks():
             self.record([<Log?>log], block, block.nbytes)
         self.logs.append(log)
 
-    cdef void detach(self, log) except *:
+    cdef detach(self, log):
         self.logs = [other for other in self.logs if other is not log]
 
-    cdef void record(self, list logs, DeviceBlock block, int64_t nbytes) except *:
+    cdef record(self, list logs, DeviceBlock block, int64_t nbytes):
         for log in logs:
             (<Log>log).rows.append((
                 perf_counter(), <size_t><void *>self, <size_t><void *>block, nbytes,

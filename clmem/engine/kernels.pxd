@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from .layouts cimport Element
@@ -42,6 +43,7 @@ cdef enum ArgumentKind:
     VALUE, LOCAL, SVM, MEMORY
 
 
+@cython.final
 cdef class Argument:
     cdef ArgumentKind kind
     cdef bytes value

@@ -1,3 +1,5 @@
+cimport cython
+
 from .handles cimport Handle
 from .kernels cimport CompiledKernel, Geometry
 from .opencl cimport cl_int, cl_mem
@@ -6,6 +8,7 @@ from .queues cimport Command
 from .state cimport PoolState
 
 
+@cython.final
 cdef class Launch(Operation):
     cdef readonly CompiledKernel kernel
     cdef readonly tuple arguments
@@ -20,7 +23,7 @@ cdef class Launch(Operation):
     cdef bint find_queue(self) except -1
     cdef object run(self)
     cdef object geometry_error(self, cl_int code)
-    cdef void set_arguments(self, list sub_buffers) except *
+    cdef set_arguments(self, list sub_buffers)
     cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL
 
 

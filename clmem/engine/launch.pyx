@@ -97,13 +97,14 @@ cdef class Launch(Operation):
                 handle = <Handle>value
                 if not self.accepts(index, handle):
                     return False
-                self.use(handle, handle.layout, slot.is_written, kernel.labels[index])
-            elif isinstance(value, Argument):
+                operand = self.use(handle, handle.layout, slot.is_written, kernel.labels[index])
+                operand.position = index
+            elif type(value) is Argument:
                 argument = <Argument>value
                 if argument.kind == MEMORY:
                     operand = self.use(None, None, False, kernel.labels[index])
                     operand.place(argument.address, argument.start, argument.nbytes)
-                    operand.is_whole = argument.is_whole
+                    operand.is_whole, operand.position = argument.is_whole, index
             elif slot.takes != TAKES_NUMBER or not pack_number(slot.element, value, &packed):
                 return False
         return True
@@ -120,20 +121,19 @@ cdef class Launch(Operation):
             return False
         # Bytes go with anything.
         return slot.takes in (TAKES_BUFFER, TAKES_ANY_MEMORY) and (
-            slot.element == NO_ELEMENT or handle.layout.type.element in (slot.element, UCHAR)
+            slot.element == NO_ELEMENT or handle.layout.element in (slot.element, UCHAR)
         )
 
     cdef bint find_queue(self) except -1:
         """Take the queue of the handles, and return whether they all have the same."""
-        cdef Operand operand
-        for operand in self.operands:
-            if operand.handle is None:
-                continue
-            if self.queue is None:
+        cdef Operand operand = self.first
+        while operand is not None:
+            if operand.handle is not None and self.queue is None:
                 self.queue = operand.handle.own_queue
                 self.queue_wrapper = operand.handle.queue_wrapper
-            elif self.queue is not operand.handle.own_queue:
+            elif operand.handle is not None and self.queue is not operand.handle.own_queue:
                 return False
+            operand = operand.next
         return True
 
     cdef object run(self):
@@ -142,9 +142,9 @@ cdef class Launch(Operation):
         self.command = self.submit()
         return self.event
 
-    cdef void enqueue(self, Command command, WaitList waits) except *:
+    cdef enqueue(self, Command command, WaitList waits):
         cdef Geometry *geometry = &self.geometry
-        cdef list sub_buffers = [] if needs_sub_buffers(self.operands) else None
+        cdef list sub_buffers = [] if needs_sub_buffers(self.first) else None
         cdef cl_int code
         try:
             self.set_arguments(sub_buffers)
@@ -163,13 +163,15 @@ cdef class Launch(Operation):
             else:
                 command.hold(self.keep, None)
         finally:
-            for _, memory in sub_buffers or ():
-                (<Memory>memory).release_now()
+            if sub_buffers is not None:
+                for _, memory in sub_buffers:
+                    (<Memory>memory).release_now()
 
-    cdef void set_arguments(self, list sub_buffers) except *:
+    cdef set_arguments(self, list sub_buffers):
         cdef CompiledKernel kernel = self.kernel
         cdef cl_kernel target = kernel.kernel
-        cdef Py_ssize_t index, used = 0
+        cdef Operand operand = self.first
+        cdef Py_ssize_t index
         cdef uint64_t packed
         cdef size_t size
         cdef cl_mem mem
@@ -179,10 +181,9 @@ cdef class Launch(Operation):
             self.state.returns.drain()  # NVIDIA crashes if overlapping ones are held together.
         for index in range(len(self.arguments)):
             value = self.arguments[index]
-            argument = <Argument>value if isinstance(value, Argument) else None
-            if isinstance(value, Handle) or (argument is not None and argument.kind == MEMORY):
-                mem = self.memory_for(self.operands[used], sub_buffers)
-                used += 1
+            argument = <Argument>value if type(value) is Argument else None
+            if operand is not None and operand.position == index:
+                mem, operand = self.memory_for(operand, sub_buffers), operand.next
                 code = api.SetKernelArg(target, index, sizeof(mem), &mem)
             elif argument is None:
                 size = pack_number(kernel.slots[index].element, value, &packed)
@@ -204,15 +205,16 @@ cdef class Launch(Operation):
 
     cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL:
         """Return the buffer or sub-buffer to pass, or NULL for an empty operand."""
-        cdef Operand other
+        cdef Operand other = self.first
         cdef bint is_cut = False
         if not operand.nbytes:
             return NULL
-        for other in self.operands:
+        while other is not None:
             if other.mem == operand.mem and other.nbytes:
                 refuse_overlap(operand, other)
                 # A buffer and a sub-buffer of it must not meet in one launch: it is all or none.
                 is_cut |= other.start != 0
+            other = other.next
         if not is_cut:
             return operand.mem
         key = <size_t>operand.mem, operand.start
@@ -233,14 +235,13 @@ cdef class Launch(Operation):
         )
 
 
-cdef bint needs_sub_buffers(list operands) except -1:
-    for operand in operands:
-        if (<Operand>operand).start:
-            return True
-    return False
+cdef bint needs_sub_buffers(Operand operand) noexcept:
+    while operand is not None and not operand.start:
+        operand = operand.next
+    return operand is not None
 
 
-cdef void refuse_overlap(Operand first, Operand second) except *:
+cdef refuse_overlap(Operand first, Operand second):
     cdef int64_t start = max(first.start, second.start)
     if first.start == second.start and (
         first.nbytes == second.nbytes or (not start and (first.is_whole or second.is_whole))

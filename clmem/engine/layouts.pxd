@@ -1,3 +1,4 @@
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
@@ -10,19 +11,22 @@ cdef size_t pack_number(Element element, value, uint64_t *packed) except? 0
 cdef int64_t plain_integer(value) except? -1
 
 
-cdef class DataType:
-    cdef cnp.dtype dtype
+@cython.final
+cdef class Layout:
+    cdef readonly tuple shape
+    cdef readonly cnp.dtype dtype
     cdef int64_t itemsize
-    # The scalar type that it is, or is a vector of.
+    # At most one more than MOST_BYTES, which then never fits.
+    cdef int64_t nbytes
+    # The scalar type that the dtype is, or is a vector of.
     cdef Element element
     cdef bint is_scalar
 
-
-cdef class Layout:
-    cdef readonly tuple shape
-    cdef DataType type
-    # At most one more than MOST_BYTES, which then never fits.
-    cdef int64_t nbytes
+    cdef Layout reshaped(self, tuple shape, int64_t nbytes)
+    cdef Layout with_shape(self, shape)
+    cdef bint has_shape(self, shape) except -1
+    cdef bint has_shape_of(self, cnp.ndarray array) except -1
 
 
 cdef Layout layout_of(shape, dtype)
+cdef Layout layout_like(cnp.ndarray array)

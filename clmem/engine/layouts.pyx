@@ -8,6 +8,8 @@ from libc.string cimport memcpy
 
 from .blocks cimport MOST_BYTES
 
+import math
+
 import numpy as np
 
 from ..layout import SCALAR_DTYPES, checked_layout, describe_layout, element_of
@@ -16,8 +18,11 @@ cnp.import_array()
 
 cdef Py_ssize_t MOST_AXES = 32
 cdef Py_ssize_t MOST_TYPES = 1024
-# By whatever named them: a class, a string or a dtype.
-cdef dict types = {}
+# A layout of each dtype, by what named that: a class, a string or a dtype.
+cdef dict layouts = {}
+# A loop asks for the same one again and again.
+cdef object last_name = None
+cdef Layout last_layout = None
 cdef frozenset NUMPY_INTEGERS = frozenset(np.dtype(code).type for code in "bBhHiIlLqQ")
 cdef frozenset NUMPY_REALS = frozenset((np.float16, np.float32, np.float64))
 
@@ -79,67 +84,86 @@ cdef size_t pack_integer(Element element, long long value, uint64_t *packed) noe
 
 
 @cython.no_gc
-cdef class DataType:
-    def __init__(self, cnp.dtype dtype):
-        self.dtype, self.itemsize = dtype, dtype.itemsize
-        self.element = element_named(element_of(dtype))
-        self.is_scalar = self.element != NO_ELEMENT and (<object>dtype).names is None
-
-
-@cython.no_gc
 @cython.freelist(32)
 cdef class Layout:
-    """A checked shape and dtype. A resize makes a new one, so each also stands for a lifetime."""
-
-    @property
-    def dtype(self):
-        return self.type.dtype
+    """A checked shape and dtype. It never changes, and handles may share it."""
 
     def __str__(self):
-        return describe_layout(self.shape, self.type.dtype)
+        return describe_layout(self.shape, self.dtype)
+
+    cdef Layout reshaped(self, tuple shape, int64_t nbytes):
+        cdef Layout other = Layout.__new__(Layout)
+        other.shape, other.nbytes, other.dtype = shape, nbytes, self.dtype
+        other.itemsize, other.element, other.is_scalar = self.itemsize, self.element, self.is_scalar
+        return other
+
+    cdef Layout with_shape(self, shape):
+        """Return the layout for another shape, or None unless that is a few small integers."""
+        cdef tuple extents = tuple(shape) if type(shape) in (tuple, list) else (shape,)
+        cdef int64_t extent, nbytes = self.itemsize
+        cdef bint is_empty = False, is_plain = True
+        for item in extents:
+            extent = plain_integer(item)
+            if extent < 0 or <double>extent * nbytes > MOST_BYTES:
+                return None
+            nbytes *= extent or 1
+            is_empty |= extent == 0
+            is_plain &= type(item) is int
+        if len(extents) > MOST_AXES:
+            return None
+        extents = extents if is_plain else tuple([int(item) for item in extents])
+        return self.reshaped(extents, 0 if is_empty else nbytes)
+
+    cdef bint has_shape(self, shape) except -1:
+        if type(shape) is int:
+            return len(self.shape) == 1 and shape == self.shape[0]
+        # Not by equality: 2.0 and True equal integers, but are no extents.
+        return shape is self.shape
+
+    cdef bint has_shape_of(self, cnp.ndarray array) except -1:
+        if cnp.PyArray_NDIM(array) != len(self.shape):
+            return False
+        for axis in range(len(self.shape)):
+            if plain_integer(self.shape[axis]) != cnp.PyArray_DIM(array, axis):
+                return False
+        return True
+
+
+cdef Layout last_layout_of(dtype):
+    global last_name, last_layout
+    if dtype is not last_name:
+        is_name = isinstance(dtype, type) or isinstance(dtype, cnp.dtype) or type(dtype) is str
+        last_name, last_layout = dtype, layouts.get(dtype) if is_name else None
+    return last_layout
 
 
 cdef Layout layout_of(shape, dtype):
-    cdef Layout layout = Layout.__new__(Layout)
-    try:
-        layout.type = types.get(dtype)
-    except TypeError:  # A dtype that is given as a list or a dict.
-        pass
-    if layout.type is not None and measure(layout, shape):
-        return layout
-    extents, checked = checked_layout(shape, dtype)
-    layout.type = DataType(checked)
-    if not np.dtype(dtype).shape:
-        if len(types) >= MOST_TYPES:
-            types.clear()
-        try:
-            types[dtype] = layout.type
-        except TypeError:
-            pass
-    layout.shape = extents
-    nbytes = checked.itemsize
-    for extent in extents:
-        nbytes *= extent
-    layout.nbytes = min(nbytes, MOST_BYTES + 1)
+    global last_name, last_layout
+    cdef Layout layout = last_layout_of(dtype)
+    if layout is not None and not layout.has_shape(shape):
+        layout = last_layout = layout.with_shape(shape)
+    if layout is None:
+        last_name = last_layout = None
+        return checked_in_python(shape, dtype)
     return layout
 
 
-cdef bint measure(Layout layout, shape) except -1:
-    """Fill in the shape and size, if it is a few small integers."""
-    cdef tuple extents
-    cdef int64_t extent, nbytes = layout.type.itemsize
-    cdef bint is_empty = False, is_plain = True
-    if type(shape) is tuple:
-        extents = <tuple>shape
-    else:
-        extents = tuple(shape) if type(shape) is list else (shape,)
-    for item in extents:
-        extent = plain_integer(item)
-        if extent < 0 or <double>extent * nbytes > MOST_BYTES:
-            return False
-        nbytes *= extent or 1
-        is_empty |= extent == 0
-        is_plain &= type(item) is int
-    layout.shape = extents if is_plain else tuple([int(item) for item in extents])
-    layout.nbytes = 0 if is_empty else nbytes
-    return len(extents) <= MOST_AXES
+cdef Layout layout_like(cnp.ndarray array):
+    cdef Layout last = last_layout_of(array.descr)
+    if last is not None and last.has_shape_of(array):
+        return last
+    return layout_of((<object>array).shape, array.descr)
+
+
+cdef Layout checked_in_python(shape, dtype):
+    cdef Layout layout = Layout.__new__(Layout)
+    layout.shape, checked = checked_layout(shape, dtype)
+    layout.dtype, layout.itemsize = checked, checked.itemsize
+    layout.nbytes = min(math.prod(layout.shape) * checked.itemsize, MOST_BYTES + 1)
+    layout.element = element_named(element_of(checked))
+    layout.is_scalar = layout.element != NO_ELEMENT and checked.names is None
+    if isinstance(dtype, (type, str, cnp.dtype)) and not np.dtype(dtype).shape:
+        if len(layouts) >= MOST_TYPES:
+            layouts.clear()
+        layouts[dtype] = layout
+    return layout

@@ -4,4 +4,4 @@ from .state cimport PoolState
 
 cdef Handle handle_for(engine, PoolState state, DeviceBlock block)
 cdef Handle borrow(Handle buffer, queue)
-cdef void end_borrow(Handle loan, queue, events) except *
+cdef end_borrow(Handle loan, queue, events)

@@ -51,7 +51,7 @@ cdef class Borrow(Marker):
 
     cdef Command track(self):
         cdef Command barrier = Marker.track(self)
-        cdef DeviceBlock block = (<Operand>self.operands[0]).block
+        cdef DeviceBlock block = self.first.block
         self.loan.set_layout(block.owner_layout)
         self.loan.share(block)
         block.add_owner()
@@ -75,11 +75,11 @@ cdef class EndOfBorrow(Marker):
     """The first marker covers the borrower's commands, and the second makes them a write."""
 
     cdef Command track(self):
-        self.state.tracker.fence(self.queue, [(<Operand>self.operands[0]).block])
+        self.state.tracker.fence(self.queue, [self.first.block])
         return Marker.track(self)
 
 
-cdef void end_borrow(Handle loan, queue, events) except *:
+cdef end_borrow(Handle loan, queue, events):
     cdef EndOfBorrow marker = EndOfBorrow.__new__(EndOfBorrow)
     # They may be on other queues. A failed one raises, as it should.
     marker.begin(loan.state, queue_of(loan, queue), gates_of(loan.state, events, "borrow()"))

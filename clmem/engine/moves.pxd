@@ -2,4 +2,4 @@ from .handles cimport Handle
 from .layouts cimport Layout
 
 cdef bint resize_in_place(Handle buffer, Layout layout, bint preserve) except -1
-cdef void move(Handle buffer, Handle spare, bint preserve) except *
+cdef move(Handle buffer, Handle spare, bint preserve)

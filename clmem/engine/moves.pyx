@@ -41,7 +41,7 @@ cdef class Move(Copy):
     cdef bint preserve
 
     cdef Command track(self):
-        cdef Operand target = self.operands[0], source = self.operands[1]
+        cdef Operand target = self.first, source = self.last
         cdef Command command = None
         self.nbytes = min(target.nbytes, source.nbytes) if self.preserve else 0
         if self.nbytes and source.block.is_written:
@@ -52,7 +52,7 @@ cdef class Move(Copy):
         return command
 
 
-cdef void move(Handle buffer, Handle spare, bint preserve) except *:
+cdef move(Handle buffer, Handle spare, bint preserve):
     """Give `buffer` the block and layout of `spare`, whose release then returns the old block."""
     cdef Move copy = Move.__new__(Move)
     copy.begin(buffer.state, buffer.own_queue, None)
@@ -129,7 +129,7 @@ def refit(PoolState state not None, nbytes):
         state.unlock()
 
 
-cdef void refit_block(PoolState state, DeviceBlock block) except *:
+cdef refit_block(PoolState state, DeviceBlock block):
     """Needs the lock.
 
     There is no room for two copies on the device, so the contents go through the host, and

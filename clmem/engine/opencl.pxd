@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from .system cimport Signal
@@ -149,11 +150,12 @@ cdef inline int check(cl_int code, str routine) except -1:
 
 
 cdef cl_int status_of(cl_event event) except? -1
-cdef cl_int synchronize(cl_event event) except? -1
+cdef cl_int synchronize(cl_uint count, cl_event *events) except? -1
 cdef cl_int set_callback(cl_event event, Signal *signal) noexcept
 cdef void release_blocking(Plain release, void *target) noexcept
 
 
+@cython.final
 cdef class Memory:
     cdef cl_mem mem
     cdef int64_t size
@@ -166,6 +168,7 @@ cdef Memory create_buffer(cl_context context, cl_flags flags, int64_t size, void
 cdef Memory retain_memory(cl_mem mem)
 
 
+@cython.final
 cdef class Event:
     cdef cl_event event
 

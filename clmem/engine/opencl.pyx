@@ -107,12 +107,12 @@ cdef cl_int status_of(cl_event event) except? -1:
     return status
 
 
-cdef cl_int synchronize(cl_event event) except? -1:
-    """Wait for an event that is seen to be complete. Return 0, or a negative code if it failed.
+cdef cl_int synchronize(cl_uint count, cl_event *events) except? -1:
+    """Wait for events that are known to have ended. Return 0, or a negative code if any failed.
 
     A polled status is no synchronization point, but a wait is, and it returns at once.
     """
-    cdef cl_int code = api.WaitForEvents(1, &event)
+    cdef cl_int code = api.WaitForEvents(count, events)
     # Intel shows a command behind a failed event as complete, and owns up only here.
     if code != FAILED_WAIT_LIST and code != CONTEXT_LOST:
         check(code, "clWaitForEvents")

@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from .handles cimport Handle
@@ -9,13 +10,15 @@ from .state cimport PoolState
 from .tracker cimport WaitList
 
 
+@cython.final
 cdef class Operand:
     # None for memory that is not the pool's.
     cdef Handle handle
     # What the handle's layout was when the call was checked.
     cdef Layout layout
     cdef bint is_written
-    # How an error names it.
+    # Which of a kernel's arguments it is, and how an error names it.
+    cdef Py_ssize_t position
     cdef str subject
     # Where it lies. For a handle, these are found under the lock.
     cdef DeviceBlock block
@@ -24,6 +27,7 @@ cdef class Operand:
     cdef int64_t nbytes
     # Whether it is all of a pyopencl buffer, which may be passed beside arrays at its start.
     cdef bint is_whole
+    cdef Operand next
 
     cdef void place(self, cl_mem mem, int64_t start, int64_t nbytes) noexcept
     cdef bint locate(self) noexcept
@@ -32,24 +36,27 @@ cdef class Operand:
 cdef class Operation:
     cdef PoolState state
     cdef Queue queue
-    cdef list operands
+    # A chain, which costs less than a list.
+    cdef Operand first
+    cdef Operand last
     cdef list gates
     # Whether the caller wants a pyopencl.Event of the command, and that.
     cdef bint shares_event
     cdef object event
 
-    cdef void begin(self, PoolState state, Queue queue, list gates) except *
+    cdef begin(self, PoolState state, Queue queue, list gates)
     cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject)
     cdef Command submit(self)
     cpdef Command attempt(self)
     cdef Command track(self)
-    cdef void enqueue(self, Command command, WaitList waits) except *
+    cdef enqueue(self, Command command, WaitList waits)
 
 
 cdef class Marker(Operation):
     cdef bint is_barrier
 
 
+@cython.final
 cdef class Fill(Operation):
     cdef bytes pattern
 

@@ -53,14 +53,18 @@ cdef class Operand:
 cdef class Operation:
     """A checked call that comes down to one command. A subclass gives `enqueue`."""
 
-    cdef void begin(self, PoolState state, Queue queue, list gates) except *:
-        self.state, self.queue, self.gates, self.operands = state, queue, gates, []
+    cdef begin(self, PoolState state, Queue queue, list gates):
+        self.state, self.queue, self.gates = state, queue, gates
 
     cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject):
         cdef Operand operand = Operand.__new__(Operand)
         operand.handle, operand.layout = handle, layout
         operand.is_written, operand.subject = is_written, subject
-        self.operands.append(operand)
+        if self.last is None:
+            self.first = operand
+        else:
+            self.last.next = operand
+        self.last = operand
         return operand
 
     cdef Command submit(self):
@@ -69,18 +73,20 @@ cdef class Operation:
             return self.attempt()
         except DriverShortageError:
             pass
-        nbytes = sum([(<Operand>operand).nbytes for operand in self.operands])
+        cdef Operand operand = self.first
+        nbytes = 0
+        while operand is not None:
+            nbytes, operand = nbytes + operand.nbytes, operand.next
         return ladder_of(self.state).retry_command(self.state.engine(), self.attempt, nbytes)
 
     cpdef Command attempt(self):
         cdef PoolState state = self.state
-        cdef Operand operand
+        cdef Operand operand = self.first
         state.lock.acquire()
         try:
-            for operand in self.operands:
-                if operand.handle is not None and not operand.locate():
-                    break
-            else:
+            while operand is not None and (operand.handle is None or operand.locate()):
+                operand = operand.next
+            if operand is None:
                 state.require_open()
                 return self.track()
         finally:
@@ -91,27 +97,30 @@ cdef class Operation:
     cdef Command track(self):
         """Needs the lock. If this raises, nothing is enqueued."""
         cdef Command command = new_command(self.queue, self.gates)
-        cdef Operand operand
-        for operand in self.operands:
+        cdef Operand operand = self.first
+        while operand is not None:
             if operand.block is not None:
                 command.add_block(operand.block, operand.is_written)
+            operand = operand.next
         self.enqueue(command, self.state.tracker.prepare(command))
         self.state.tracker.commit(command)
-        for operand in self.operands:
-            if operand.is_written and operand.block is not None:
-                operand.block.is_written |= not operand.handle.is_inspector
+        operand = self.first
+        while operand is not None:
+            if operand.is_written and operand.block is not None and not operand.handle.is_inspector:
+                operand.block.note_contents()
+            operand = operand.next
         if self.shares_event:
             self.event = wrap_event(<size_t>command.event)
         return command
 
-    cdef void enqueue(self, Command command, WaitList waits) except *:
+    cdef enqueue(self, Command command, WaitList waits):
         """Make the driver call, which stores its event in the command. Needs the lock."""
         raise NotImplementedError
 
 
 @cython.no_gc
 cdef class Marker(Operation):
-    cdef void enqueue(self, Command command, WaitList waits) except *:
+    cdef enqueue(self, Command command, WaitList waits):
         call = api.EnqueueBarrierWithWaitList if self.is_barrier else api.EnqueueMarkerWithWaitList
         check(
             call(self.queue.queue, waits.count, waits.events, &command.event),
@@ -121,8 +130,8 @@ cdef class Marker(Operation):
 
 @cython.no_gc
 cdef class Fill(Operation):
-    cdef void enqueue(self, Command command, WaitList waits) except *:
-        cdef Operand target = self.operands[0]
+    cdef enqueue(self, Command command, WaitList waits):
+        cdef Operand target = self.first
         check(
             api.EnqueueFillBuffer(
                 self.queue.queue, target.mem, <const char *>self.pattern, len(self.pattern),
@@ -136,8 +145,8 @@ cdef class Fill(Operation):
 cdef class Copy(Operation):
     """Copies `nbytes` from its second operand to its first."""
 
-    cdef void enqueue(self, Command command, WaitList waits) except *:
-        cdef Operand target = self.operands[0], source = self.operands[1]
+    cdef enqueue(self, Command command, WaitList waits):
+        cdef Operand target = self.first, source = self.last
         check(
             api.EnqueueCopyBuffer(
                 self.queue.queue, source.mem, target.mem, source.start, target.start, self.nbytes,

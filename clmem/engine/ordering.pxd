@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from .blocks cimport Block
@@ -5,6 +6,7 @@ from .opencl cimport Memory
 from .queues cimport Command, Queue
 
 
+@cython.final
 cdef class DeviceBlock(Block):
     # None once it has gone back to the driver.
     cdef Memory memory
@@ -38,13 +40,14 @@ cdef class DeviceBlock(Block):
     cdef bint is_tainted
 
     cdef list add_dependencies(self, list after, Queue queue, bint is_write)
-    cdef void note_write(self, Command command) except *
-    cdef void note_read(self, Command command) except *
+    cdef note_write(self, Command command)
+    cdef note_read(self, Command command)
     cdef void note_failure(self, str failure, bint is_write) noexcept
     cdef str present_failure(self)
     cdef bint is_used_beyond(self, Queue queue) noexcept
     cdef bint is_in_use(self) noexcept
     cdef void note_loss(self, str failure) noexcept
+    cdef void note_contents(self) noexcept
     cdef void forget_contents(self) noexcept
     cdef void replace_memory(self, Memory memory, int64_t start) noexcept
     cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard) noexcept

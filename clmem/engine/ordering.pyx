@@ -34,12 +34,12 @@ cdef class DeviceBlock(Block):
                     after = with_command(after, <Command>reader)
         return after
 
-    cdef void note_write(self, Command command) except *:
+    cdef note_write(self, Command command):
         self.writer = command
         if self.readers:
             del self.readers[:]
 
-    cdef void note_read(self, Command command) except *:
+    cdef note_read(self, Command command):
         cdef list readers = self.readers
         cdef Py_ssize_t index
         if command.queue.in_order:
@@ -84,6 +84,9 @@ cdef class DeviceBlock(Block):
         """Make every use by the present owner fail."""
         self.is_written = True
         self.note_failure(failure, True)
+
+    cdef void note_contents(self) noexcept:
+        self.is_written = True
 
     cdef void forget_contents(self) noexcept:
         self.is_written = self.is_lent or self.failure is not None

@@ -37,7 +37,7 @@ cdef PinnedRange allocate_pinned(PoolState state, int64_t nbytes, bint is_array,
     return heap.carve(nbytes, is_array)
 
 
-cdef void grow(PoolState state, int64_t nbytes) except *:
+cdef grow(PoolState state, int64_t nbytes):
     cdef Heap heap = state.heap
     cdef Chunk chunk
     cdef int64_t size
@@ -71,5 +71,5 @@ cdef Chunk pin(PoolState state, int64_t size):
     cdef Waiter waiter = new_waiter(mapped.event, &state.traits)
     while status_of(mapped.event) > 0:
         waiter.sleep()
-    check(status_of(mapped.event) or synchronize(mapped.event), "clEnqueueMapBuffer")
+    check(status_of(mapped.event) or synchronize(1, &mapped.event), "clEnqueueMapBuffer")
     return chunk

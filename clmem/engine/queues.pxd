@@ -1,3 +1,5 @@
+cimport cython
+
 from .blocks cimport FreeList
 from .heap cimport PinnedRange
 from .opencl cimport cl_event, cl_int, cl_queue
@@ -6,6 +8,7 @@ from .opencl cimport cl_event, cl_int, cl_queue
 cdef class Queue
 
 
+@cython.final
 cdef class Command:
     cdef Queue queue
     # NULL once the command is retired, because a retained event holds driver memory.
@@ -26,15 +29,16 @@ cdef class Command:
     cdef void *previous
     cdef Command next
 
-    cdef void add_block(self, block, bint is_written) except *
-    cdef void hold(self, keep, PinnedRange pinned) except *
+    cdef add_block(self, block, bint is_written)
+    cdef hold(self, keep, PinnedRange pinned)
     cdef cl_int failed_status(self) except? -1
-    cdef void retire(self, str failure, list trash) except *
+    cdef retire(self, str failure, list trash)
 
 
 cdef Command new_command(Queue queue, list gates)
 
 
+@cython.final
 cdef class Queue:
     cdef cl_queue queue
     cdef bint in_order
@@ -54,7 +58,7 @@ cdef class Queue:
     cdef void append(self, Command command) noexcept
     cdef void remove(self, Command command) noexcept
     cdef void plan_next_retirement(self) noexcept
-    cdef void flush(self) except *
+    cdef flush(self)
     cdef bint is_dropped(self) except -1
     cdef void release(self) noexcept
 

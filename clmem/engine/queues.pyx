@@ -25,14 +25,14 @@ cdef Py_ssize_t BATCH = 64
 cdef class Command:
     """One enqueued command. It is *retired* once it is known to have ended."""
 
-    cdef void add_block(self, block, bint is_written) except *:
+    cdef add_block(self, block, bint is_written):
         self.blocks.append(block)
         if is_written:
             self.blocks[-1] = self.blocks[self.write_count]
             self.blocks[self.write_count] = block
             self.write_count += 1
 
-    cdef void hold(self, keep, PinnedRange pinned) except *:
+    cdef hold(self, keep, PinnedRange pinned):
         self.keep, self.pinned = keep, pinned
         if pinned is not None:
             pinned.begin_transfer()
@@ -47,7 +47,7 @@ cdef class Command:
                 status = min(status, status_of((<Command>earlier).event))
         return status
 
-    cdef void retire(self, str failure, list trash) except *:
+    cdef retire(self, str failure, list trash):
         """Let go of everything. What may run Python code or block as it is dropped is trash."""
         api.ReleaseEvent(self.event)
         self.event, self.failure = NULL, failure
@@ -96,7 +96,7 @@ cdef class Queue:
         # Out of order, the sweep from end to end is paid for by doubling the backlog.
         self.retire_above = (self.count if self.in_order else 2 * self.count) + BATCH
 
-    cdef void flush(self) except *:
+    cdef flush(self):
         if self.count and not self.is_flushed:
             check(api.Flush(self.queue), "clFlush")
             self.is_flushed = True

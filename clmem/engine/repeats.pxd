@@ -1,6 +1,8 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 
+@cython.final
 cdef class Repeats:
     # By size or kind: when it last missed, the drift then, and how often eviction has made it miss
     # with no rise in the drift from one miss to the next.
@@ -15,5 +17,5 @@ cdef class Repeats:
     # When the request that last showed a loop had missed the time before.
     cdef int64_t round_began
 
-    cdef void note_eviction(self, int64_t capacity, int64_t kind, int64_t now) except *
+    cdef note_eviction(self, int64_t capacity, int64_t kind, int64_t now)
     cdef bint note_miss(self, int64_t nbytes, int64_t kind, int64_t peak, int64_t now) except -1

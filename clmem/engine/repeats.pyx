@@ -21,7 +21,7 @@ cdef inline int64_t group_of(int64_t nbytes, int64_t kind) noexcept:
     return -kind if kind else size_class(max(nbytes, LEAST_BLOCK))
 
 
-cdef void remember(dict table, key, value) except *:
+cdef remember(dict table, key, value):
     table[key] = value
     if len(table) > REMEMBERED:
         # Thinning, unlike dropping the oldest, keeps part of a loop that is longer than the table.
@@ -37,7 +37,7 @@ cdef class Repeats:
         self.misses, self.evicted_at = {}, {}
         self.looping_until = self.round_began = -1
 
-    cdef void note_eviction(self, int64_t capacity, int64_t kind, int64_t now) except *:
+    cdef note_eviction(self, int64_t capacity, int64_t kind, int64_t now):
         remember(self.evicted_at, group_of(capacity, kind), now)
 
     cdef bint note_miss(self, int64_t nbytes, int64_t kind, int64_t peak, int64_t now) except -1:

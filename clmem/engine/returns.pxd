@@ -1,3 +1,5 @@
+cimport cython
+
 from .inventory cimport Inventory
 from .opencl cimport Memory
 from .ordering cimport DeviceBlock
@@ -5,13 +7,16 @@ from .queues cimport Queue
 from .tracker cimport Tracker
 
 
+@cython.final
 cdef class Returns:
     cdef Inventory inventory
     cdef Tracker tracker
     cdef bint is_simulator
     # One entry for each ownership that has ended: a block, or a block and a sub-region of it.
     # The GIL guards this, so that a release takes no lock.
+    # Only the first `release_count` are used, which spares a loop the resizing.
     cdef list released
+    cdef Py_ssize_t release_count
     # Entries whose memory is still mapped into the host.
     cdef list mapped
     # Returned lent blocks that check mode has yet to look at.
@@ -25,15 +30,16 @@ cdef class Returns:
     cdef bint has_lent
     cdef bint is_closed
 
-    cdef void release(self, entry) except *
-    cdef void drain(self, bint thorough=*) except *
-    cdef void end_ownership(self, entry) except *
+    cdef release(self, entry)
+    cdef push(self, entry)
+    cdef drain(self, bint thorough=*)
+    cdef end_ownership(self, entry)
     cdef bint is_mapped(self, Memory memory) except -1
     cdef void note_loan(self, DeviceBlock block) noexcept
-    cdef void note_unseen_uses(self, DeviceBlock block) except *
-    cdef void fence(self, bint always=*) except *
-    cdef void hold_back(self, DeviceBlock block) except *
+    cdef note_unseen_uses(self, DeviceBlock block)
+    cdef fence(self, bint always=*)
+    cdef hold_back(self, DeviceBlock block)
     cdef Queue learn_queue(self, address)
-    cdef void forget_dropped_queues(self) except *
-    cdef void note_queues(self) except *
-    cdef void close(self) except *
+    cdef forget_dropped_queues(self)
+    cdef note_queues(self)
+    cdef close(self)

@@ -23,31 +23,41 @@ cdef class Returns:
         self.released, self.mapped, self.unchecked, self.unfenced = [], [], [], []
         self.known_queues, self.forgotten, self.review_above = {}, [], 8
 
-    cdef void release(self, entry) except *:
+    cdef release(self, entry):
         if not self.is_closed:
-            self.released.append(entry)
+            self.push(entry)
             if self.inventory.logs or not self.inventory.is_holding:
                 wake_worker()
 
-    cdef void drain(self, bint thorough=False) except *:
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    cdef push(self, entry):
+        if self.release_count == len(self.released):
+            self.released.append(None)
+        self.released[self.release_count] = entry
+        self.release_count += 1
+
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    cdef drain(self, bint thorough=False):
         """End the ownerships that were released since the last call, oldest first."""
-        cdef list released = self.released
         cdef Py_ssize_t done = 0, count
         if self.mapped:
             count = len(self.mapped) if thorough else MAPPED_PER_DRAIN
-            released.extend(self.mapped[:count])
+            for entry in self.mapped[:count]:
+                self.push(entry)
             del self.mapped[:count]
         try:
-            while done < len(released):
-                self.end_ownership(released[done])
+            while done < self.release_count:
+                self.end_ownership(self.released[done])
+                self.released[done] = None
                 done += 1
         finally:
-            if done == len(released) == 1:
-                released.pop()  # Unlike a deletion, this keeps the list's storage.
-            elif done:
-                del released[:done]
+            self.release_count -= done
+            if self.release_count:
+                del self.released[:done]
 
-    cdef void end_ownership(self, entry) except *:
+    cdef end_ownership(self, entry):
         cdef Memory region = None
         cdef DeviceBlock block
         if type(entry) is tuple:
@@ -63,7 +73,7 @@ cdef class Returns:
                 return
             if region is not None:
                 # The block's turn comes next, when the region no longer refers to it.
-                self.released.append(block)
+                self.push(block)
                 region.release_now()
                 return
         if block.owners > 1:
@@ -83,12 +93,12 @@ cdef class Returns:
     cdef void note_loan(self, DeviceBlock block) noexcept:
         block.is_lent = self.has_lent = True
 
-    cdef void note_unseen_uses(self, DeviceBlock block) except *:
+    cdef note_unseen_uses(self, DeviceBlock block):
         if not block.is_unfenced:
             block.is_unfenced = True
             self.unfenced.append(block)
 
-    cdef void fence(self, bint always=False) except *:
+    cdef fence(self, bint always=False):
         """Put a marker on every known queue, behind the unseen uses of returned lent blocks."""
         cdef DeviceBlock block
         if not (self.unfenced or always):
@@ -103,7 +113,7 @@ cdef class Returns:
         if not self.is_simulator:  # There a flush runs the commands, however long they take.
             self.tracker.flush()
 
-    cdef void hold_back(self, DeviceBlock block) except *:
+    cdef hold_back(self, DeviceBlock block):
         """Make whatever comes next on any known queue wait for the block's uses so far."""
         cdef Queue queue
         for queue in self.known_queues.values():
@@ -130,7 +140,7 @@ cdef class Returns:
             )
         return queue
 
-    cdef void forget_dropped_queues(self) except *:
+    cdef forget_dropped_queues(self):
         """Forget the queues that only the pool still holds. The first is the pool's own."""
         cdef Queue queue
         if len(self.known_queues) < 2:
@@ -146,24 +156,24 @@ cdef class Returns:
             self.forgotten.append(queue)
             self.note_queues()
 
-    cdef void note_queues(self) except *:
+    cdef note_queues(self):
         cdef Queue first = next(iter(self.known_queues.values()))
         is_sole = first.in_order and len(self.known_queues) == 1
         self.inventory.sole_queue = first if is_sole else None
         if not is_sole:
             self.fence()
 
-    cdef void close(self) except *:
+    cdef close(self):
         """End every ownership. Each block is freed now, or when its commands end."""
         cdef DeviceBlock block
         self.is_closed = True
         self.inventory.stop_holding()
         # A lent buffer holds its memory by itself, so the pool can simply let go of that.
-        for entry in self.released + self.mapped + self.unchecked:
+        for entry in self.released[: self.release_count] + self.mapped + self.unchecked:
             self.tracker.trash.append(entry)
             block = entry[0] if type(entry) is tuple else entry
             if block.is_lent:
                 self.note_unseen_uses(block)
-        self.released, self.mapped, self.unchecked = [], [], []
+        self.released, self.mapped, self.unchecked, self.release_count = [], [], [], 0
         for block in self.inventory.owned_blocks():
             self.inventory.take_back(block)

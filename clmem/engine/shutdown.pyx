@@ -24,7 +24,7 @@ cdef double HELD_BACK_SECONDS = 0.2
 cdef double STEP_SECONDS = 0.002
 
 
-cdef void wait_for_commands() except *:
+cdef wait_for_commands():
     cdef double started = monotonic(), moved_at = started
     cdef Py_ssize_t retired
     cdef bint is_busy = True
@@ -51,7 +51,7 @@ cdef void wait_for_threads() noexcept:
         sleep(STEP_SECONDS)
 
 
-cdef void release_queues() except *:
+cdef release_queues():
     cdef PoolState state
     for state in states:
         for queue in state.tracker.queues if state.traits.exit_waits_for_queues else ():

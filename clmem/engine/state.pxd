@@ -1,3 +1,5 @@
+cimport cython
+
 from .allocator cimport Allocator, Request
 from .cache cimport Cache
 from .copier cimport Copier
@@ -15,6 +17,7 @@ from .tracker cimport Tracker
 cdef list states
 
 
+@cython.final
 cdef class PoolState:
     cdef cl_context context
     cdef cl_device device
@@ -24,6 +27,7 @@ cdef class PoolState:
     cdef readonly object limit
     # A weak reference. The pool closes when nothing refers to its engine any more.
     cdef object engine
+    cdef readonly bint is_checked
     cdef readonly bint is_closed
 
     # Guards the parts from `cache` to `allocator`, and their blocks, queues and commands.
@@ -39,16 +43,16 @@ cdef class PoolState:
     # Made at first use.
     cdef Queue _private_queue
 
-    cdef void unlock(self) except *
-    cpdef void require_open(self) except *
+    cdef unlock(self)
+    cpdef require_open(self)
     cdef Queue queue_for(self, wrapper)
     cdef Queue private_queue(self)
     cdef DeviceBlock allocate(self, Request request)
     cdef DeviceBlock reuse(self, Request request, bint takes_busy)
     cdef DeviceBlock grow(self, Request request, bint exact)
-    cdef void catch_up(self) except *
-    cpdef void drain(self) except *
-    cpdef void refresh(self) except *
-    cpdef void refresh_pinned(self) except *
-    cpdef void close(self) except *
+    cdef catch_up(self)
+    cpdef drain(self)
+    cpdef refresh(self)
+    cpdef refresh_pinned(self)
+    cpdef close(self)
     cpdef bint free_if_done(self) except -1

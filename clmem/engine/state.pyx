@@ -30,6 +30,7 @@ cdef class PoolState:
         self.context, self.device = address_of(queue.context), address_of(queue.device)
         self.traits, self.device_name = dataclasses.asdict(traits), queue.device.name.strip()
         self.limit, self.engine, self.lock = limit, weakref.ref(engine), Lock()
+        self.is_checked = guard > 0
         self.cache = Cache(limit, traits.largest_allocation)
         self.inventory = Inventory(self.cache)
         self.tracker = Tracker(self.inventory)
@@ -43,7 +44,7 @@ cdef class PoolState:
         wake_worker()  # It frees this, should the next call fail.
         self.main_queue = self.returns.learn_queue(address)
 
-    cdef void unlock(self) except *:
+    cdef unlock(self):
         """Release the lock, and then all that may block or run Python code as it goes."""
         self.lock.release()
         if self.inventory.discarded:
@@ -55,7 +56,7 @@ cdef class PoolState:
         while self.tracker.trash:
             self.tracker.trash.pop()
 
-    cpdef void require_open(self) except *:
+    cpdef require_open(self):
         require_unforked()
         if self.is_closed:
             raise ClosedError("This pool is closed. Make a new one.")
@@ -137,7 +138,7 @@ cdef class PoolState:
                     return None
                 nap()
 
-    cdef void catch_up(self) except *:
+    cdef catch_up(self):
         """Bring the books up to date with releases and with the device. Needs the lock."""
         self.returns.drain(True)
         self.returns.fence()
@@ -145,21 +146,21 @@ cdef class PoolState:
         self.returns.forget_dropped_queues()
         self.heap.continue_trim()
 
-    cpdef void drain(self) except *:
+    cpdef drain(self):
         self.lock.acquire()
         try:
             self.returns.drain()
         finally:
             self.unlock()
 
-    cpdef void refresh(self) except *:
+    cpdef refresh(self):
         self.lock.acquire()
         try:
             self.catch_up()
         finally:
             self.unlock()
 
-    cpdef void refresh_pinned(self) except *:
+    cpdef refresh_pinned(self):
         """Learn which transfers of the pinned memory have ended, in whichever pool."""
         cdef PoolState state
         require_unforked()
@@ -172,7 +173,7 @@ cdef class PoolState:
                 finally:
                     state.unlock()
 
-    cpdef void close(self) except *:
+    cpdef close(self):
         """Kill the handles, and free each block now or when its commands end."""
         self.lock.acquire()
         try:

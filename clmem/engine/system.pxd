@@ -1,3 +1,4 @@
+cimport cython
 from cpython.pythread cimport PyThread_type_lock
 
 
@@ -22,7 +23,7 @@ cdef void put_back_signal(Signal *signal) noexcept
 cdef void set_signal(Signal *signal) noexcept nogil
 cdef bint wait_for_signal(Signal *signal, double seconds) noexcept nogil
 cdef void sleep(double seconds) noexcept nogil
-cdef void nap() except *
+cdef nap()
 
 cdef Signal *worker_signal
 cdef void wake_worker() noexcept
@@ -32,14 +33,15 @@ cdef void leave_driver() noexcept nogil
 cdef int threads_in_driver() noexcept nogil
 
 cpdef bint is_forked() noexcept
-cpdef void require_unforked() except *
+cpdef require_unforked()
 
 
+@cython.final
 cdef class Lock:
     cdef unsigned long holder
     cdef bint was_collecting
 
-    cdef void acquire(self) except *
+    cdef acquire(self)
     cdef void release(self) noexcept
     cdef void resume_collector(self) noexcept
     cdef void pause_collector(self) noexcept

@@ -92,7 +92,7 @@ cdef void sleep(double seconds) noexcept nogil:
     wait_for_signal(never_set, seconds)
 
 
-cdef void nap() except *:
+cdef nap():
     """Let other threads and signal handlers run for a moment."""
     with nogil:
         sleep(50e-6)
@@ -165,7 +165,7 @@ cpdef bint is_forked() noexcept:
     return has_forked
 
 
-cpdef void require_unforked() except *:
+cpdef require_unforked():
     """Call before using OpenCL."""
     global has_used_opencl
     if has_forked:
@@ -194,7 +194,7 @@ cdef class Lock:
     before Python 3.12 any allocation could start it, and so run finalizers.
     """
 
-    cdef void acquire(self) except *:
+    cdef acquire(self):
         cdef unsigned long thread = PyThread_get_thread_ident()
         require_unforked()
         while self.holder:

@@ -1,3 +1,5 @@
+cimport cython
+
 from .inventory cimport Inventory
 from .opencl cimport cl_event, cl_int, cl_uint
 from .ordering cimport DeviceBlock
@@ -13,6 +15,7 @@ cdef struct WaitList:
 cdef object failure_error(str failure)
 
 
+@cython.final
 cdef class Tracker:
     cdef Inventory inventory
     # Every queue that may have commands in flight.
@@ -30,17 +33,20 @@ cdef class Tracker:
 
     cdef WaitList prepare(self, Command command) except *
     cdef WaitList wait_list(self, Command command, list after) except *
-    cdef void commit(self, Command command) except *
+    cdef reserve(self, Py_ssize_t room)
+    cdef commit(self, Command command)
     cdef Command fence(self, Queue queue, list blocks)
-    cdef void hold_back(self, Queue queue, list blocks) except *
-    cdef void flush(self) except *
-    cdef void arm_callbacks(self) except *
+    cdef hold_back(self, Queue queue, list blocks)
+    cdef flush(self)
+    cdef arm_callbacks(self)
 
-    cdef void retire_all(self) except *
-    cdef void retire(self, Queue queue) except *
+    cdef retire_all(self)
+    cdef retire_batch(self, Queue queue)
+    cdef retire(self, Queue queue)
     cdef bint retire_up_to(self, Command command) except -1
     cdef bint retire_through(self, Command command) except -1
-    cdef void end(self, Command command, cl_int status, bint is_synchronized) except *
+    cdef end(self, Command command, cl_int status)
+    cdef let_go(self, Command command, str failure)
     cdef str take_failure(self)
 
     cdef bint is_busy(self) noexcept

@@ -11,6 +11,8 @@ from ..errors import DeviceError
 
 # One look at an out-of-order queue passes over at most this many unfinished commands.
 cdef Py_ssize_t LOOKAHEAD = 16
+# A device that keeps up with the host has finished all but this many of its commands.
+cdef Py_ssize_t LAG = 8
 
 
 cdef object failure_error(str failure):
@@ -46,7 +48,7 @@ cdef class Tracker:
         cdef list after = None
         cdef Py_ssize_t index
         if queue.count > queue.retire_above:
-            self.retire(queue)
+            self.retire_batch(queue)
         for index in range(len(command.blocks)):
             after = (<DeviceBlock>command.blocks[index]).add_dependencies(
                 after, queue, index < command.write_count
@@ -70,11 +72,7 @@ cdef class Tracker:
                     raise failure_error(describe_status(status))
         command.after = [earlier for earlier in after or () if earlier.event != NULL] or None
         cdef Py_ssize_t room = len(command.after or ()) + len(command.gates or ())
-        if room > self.wait_room:
-            grown = <cl_event *>PyMem_Realloc(self.wait_events, room * sizeof(cl_event))
-            if grown == NULL:
-                raise MemoryError
-            self.wait_events, self.wait_room = grown, room
+        self.reserve(room)
         cdef WaitList waits = WaitList(0, NULL)
         if room:
             waits.events = self.wait_events
@@ -89,7 +87,14 @@ cdef class Tracker:
             waits.count += 1
         return waits
 
-    cdef void commit(self, Command command) except *:
+    cdef reserve(self, Py_ssize_t room):
+        if room > self.wait_room:
+            grown = <cl_event *>PyMem_Realloc(self.wait_events, 2 * room * sizeof(cl_event))
+            if grown == NULL:
+                raise MemoryError
+            self.wait_events, self.wait_room = grown, 2 * room
+
+    cdef commit(self, Command command):
         """Note a command that the driver has taken."""
         cdef Py_ssize_t index
         command.queue.append(command)
@@ -117,7 +122,7 @@ cdef class Tracker:
                 (<DeviceBlock>block).note_read(marker)
         return marker
 
-    cdef void hold_back(self, Queue queue, list blocks) except *:
+    cdef hold_back(self, Queue queue, list blocks):
         """Make all later commands on the queue, seen or not, wait for the blocks' uses."""
         cdef Command barrier = new_command(queue, None)
         cdef list after = None
@@ -133,11 +138,11 @@ cdef class Tracker:
             )
             self.commit(barrier)
 
-    cdef void flush(self) except *:
+    cdef flush(self):
         for queue in self.queues:
             (<Queue>queue).flush()
 
-    cdef void arm_callbacks(self) except *:
+    cdef arm_callbacks(self):
         """Have the driver wake the worker when any queue gets further."""
         cdef Command command
         for queue in self.queues:
@@ -145,29 +150,30 @@ cdef class Tracker:
                 if not command.has_callback:
                     command.has_callback = set_callback(command.event, worker_signal) == 0
 
-    cdef void retire_all(self) except *:
+    cdef retire_all(self):
         for queue in self.queues:
             if (<Queue>queue).count:
                 self.retire(<Queue>queue)
 
-    cdef void retire(self, Queue queue) except *:
+    cdef retire_batch(self, Queue queue):
+        """Retire most of a long queue, without asking about the commands that are still running."""
+        cdef Command command = queue.last
+        for _ in range(LAG):
+            command = <Command>command.previous
+        if queue.in_order and self.retire_up_to(command):
+            queue.plan_next_retirement()
+        else:
+            self.retire(queue)
+
+    cdef retire(self, Queue queue):
         """Retire the commands on one queue that have ended."""
-        cdef Command command = queue.first
-        cdef cl_int status, next_status
+        cdef Command command
         cdef Py_ssize_t turns = queue.count
         cdef Py_ssize_t misses = queue.count if queue.count > queue.retire_above else LOOKAHEAD
-        if command is None:
-            return
         if queue.in_order:
-            status = status_of(command.event)
-            while status <= 0:
-                next_status = 1 if command.next is None else status_of(command.next.event)
-                if command.after is None:
-                    # Synchronizing with the last command of a run covers the others.
-                    self.end(command, status, next_status == 0)
-                elif not self.retire_through(command):
-                    break
-                command, status = queue.first, next_status
+            if queue.count and not self.retire_up_to(queue.last):
+                while queue.count and self.retire_through(queue.first):
+                    pass
         else:
             while turns and misses and queue.count:
                 command, turns = queue.first, turns - 1
@@ -180,14 +186,28 @@ cdef class Tracker:
         queue.plan_next_retirement()
 
     cdef bint retire_up_to(self, Command command) except -1:
-        """Like `retire_through`, but it asks about the oldest commands of a queue first.
+        """Like `retire_through`, but quicker for a command that is far down an in-order queue.
 
-        That way the others are retired while the host would only be waiting.
+        One wait for a run of finished commands tells whether any has failed, and costs less than
+        asking each.
         """
-        if command.event != NULL and command.queue.in_order:
-            self.retire(command.queue)
-            return command.event == NULL
-        return self.retire_through(command)
+        cdef Queue queue = command.queue
+        cdef Command member = queue.first
+        cdef Py_ssize_t count = 0
+        if command.event == NULL or not queue.in_order or self.has_failed:
+            return self.retire_through(command)
+        status = status_of(command.event)
+        if status:
+            return status < 0 and self.retire_through(command)
+        self.reserve(queue.count)
+        # Those with wait lists are asked about what they waited for as well.
+        while member is not command.next and member.gates is None and member.after is None:
+            self.wait_events[count] = member.event
+            count, member = count + 1, member.next
+        if member is command.next and not synchronize(count, self.wait_events):
+            for _ in range(count):
+                self.let_go(queue.first, None)
+        return command.event == NULL or self.retire_through(command)
 
     cdef bint retire_through(self, Command command) except -1:
         """Retire `command` if it has ended, after what it waited for. Return whether it is."""
@@ -210,10 +230,10 @@ cdef class Tracker:
             if top.queue.in_order and top.queue.first is not top:
                 stack.append(top.queue.first)
             if len(stack) == depth:
-                self.end(top, status, False)
+                self.end(top, status)
         return True
 
-    cdef void end(self, Command command, cl_int status, bint is_synchronized) except *:
+    cdef end(self, Command command, cl_int status):
         """Retire a command that has ended, and whose predecessors are all retired."""
         cdef list blocks = command.blocks
         cdef DeviceBlock block
@@ -221,12 +241,7 @@ cdef class Tracker:
         cdef Py_ssize_t index
         if command.gates is not None:
             status = command.failed_status()
-        # What a transfer has read must be visible before its array is let go of.
-        if not status and (
-            not is_synchronized or self.has_failed or command.gates is not None
-            or command.keep is not None or command.pinned is not None
-        ):
-            status = synchronize(command.event)
+        status = status or synchronize(1, &command.event)
         if status:
             failure = describe_status(status)
         elif self.has_failed:
@@ -238,6 +253,11 @@ cdef class Tracker:
             self.has_failed, self.unreported_failure = True, failure
             for index in range(len(blocks)):
                 (<DeviceBlock>blocks[index]).note_failure(failure, index < command.write_count)
+        self.let_go(command, failure)
+
+    cdef let_go(self, Command command, str failure):
+        cdef list blocks = command.blocks
+        cdef DeviceBlock block
         if command.gates is not None:
             self.gated.discard(command)
         command.retire(failure, self.trash)

@@ -6,10 +6,10 @@ from .layouts cimport Layout
 from .queues cimport Command, Queue
 
 cpdef cnp.ndarray as_array(value, str caller)
-cdef void send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates) except *
+cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates)
 cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates)
 cdef object start_transfer(
     Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates, bint to_device
 )
 cdef Command start_read(Handle view, Queue queue, cnp.ndarray out)
-cdef void assign(Copier copier, cnp.ndarray target, cnp.ndarray source) except *
+cdef assign(Copier copier, cnp.ndarray target, cnp.ndarray source)

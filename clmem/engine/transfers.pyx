@@ -79,8 +79,8 @@ cdef class Transfer(Operation):
         self.host, self.at, self.nbytes = pinned.address + start, at, nbytes
         return self.submit()
 
-    cdef void enqueue(self, Command command, WaitList waits) except *:
-        cdef Operand operand = self.operands[0]
+    cdef enqueue(self, Command command, WaitList waits):
+        cdef Operand operand = self.first
         cdef Handle handle = operand.handle
         cdef cl_int code
         if self.pinned is None and self.nbytes > SMALL and self.state.traits.has_own_memory:
@@ -129,12 +129,12 @@ cdef Transfer new_transfer(Handle handle, Layout layout, Queue queue, list gates
         transfer.region[1] = handle.image.description.height
         transfer.region[2] = handle.image.description.depth
     elif handle.pitch:
-        transfer.region[0] = layout.shape[-1] * layout.type.itemsize
+        transfer.region[0] = layout.shape[-1] * layout.itemsize
         transfer.region[1], transfer.region[2] = handle.extent() // handle.pitch, 1
     return transfer
 
 
-cdef void send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates) except *:
+cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates):
     """Write a checked array, and return once the caller may change it."""
     cdef PoolState state = handle.state
     cdef int64_t nbytes = layout.nbytes, at = 0
@@ -164,7 +164,7 @@ cdef bint stage(Transfer transfer, cnp.ndarray array, int64_t at, int64_t nbytes
     if pinned is None:
         return False
     try:
-        if nbytes >= PARALLEL_FROM and (<Operand>transfer.operands[0]).handle.is_linear():
+        if nbytes >= PARALLEL_FROM and transfer.first.handle.is_linear():
             pieces = Pieces(transfer, pinned, at)
             state.copier.copy(pinned.address, source, nbytes, pieces)
             command = pieces.last
@@ -211,9 +211,9 @@ cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, 
     if pins:
         pinned = allocate_pinned(state, nbytes, out is None, False)
     if pinned is not None:
-        result = pinned.as_array(layout.shape, layout.type.dtype)
+        result = pinned.as_array(layout.shape, layout.dtype)
     elif not is_direct:
-        result = empty(layout.shape, layout.type.dtype)
+        result = empty(layout.shape, layout.dtype)
     if nbytes:
         wait(state, new_transfer(handle, layout, queue, gates, False).of_array(result, 0, nbytes))
     if out is None or out is result:
@@ -239,7 +239,7 @@ cdef Command start_read(Handle view, Queue queue, cnp.ndarray out):
     return new_transfer(view, view.layout, queue, None, False).of_array(out, 0, view.layout.nbytes)
 
 
-cdef void assign(Copier copier, cnp.ndarray target, cnp.ndarray source) except *:
+cdef assign(Copier copier, cnp.ndarray target, cnp.ndarray source):
     """Copy between host arrays of one shape and dtype, with any strides."""
     # NumPy copies records field by field, which is slow and skips their padding.
     if cnp.PyArray_IS_C_CONTIGUOUS(target) and cnp.PyArray_IS_C_CONTIGUOUS(source):

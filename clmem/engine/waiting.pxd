@@ -1,9 +1,12 @@
+cimport cython
+
 from .opencl cimport Event, Traits, cl_event
 from .queues cimport Command
 from .state cimport PoolState
 from .system cimport Signal
 
 
+@cython.final
 cdef class Waiter:
     cdef Event event
     cdef Signal *signal
@@ -12,12 +15,12 @@ cdef class Waiter:
     cdef double started
     cdef double spin
 
-    cdef void sleep(self) except *
+    cdef sleep(self)
     cdef void watch(self) noexcept nogil
     cdef bint poll(self) noexcept nogil
 
 
 cdef Waiter new_waiter(cl_event event, Traits *traits)
-cdef void flush(PoolState state, Command command) except *
-cdef void wait(PoolState state, Command command) except *
-cdef void wait_for_all(PoolState state) except *
+cdef flush(PoolState state, Command command)
+cdef wait(PoolState state, Command command)
+cdef wait_for_all(PoolState state)

@@ -44,7 +44,7 @@ cdef class Waiter:
         if self.signal != NULL:
             put_back_signal(self.signal)
 
-    cdef void sleep(self) except *:
+    cdef sleep(self):
         """Return when the event has ended, or it is time to look for signals and failures."""
         enter_driver()
         with nogil:
@@ -85,7 +85,7 @@ cdef Waiter new_waiter(cl_event event, Traits *traits):
     return waiter
 
 
-cdef void flush(PoolState state, Command command) except *:
+cdef flush(PoolState state, Command command):
     state.lock.acquire()
     try:
         command.queue.flush()
@@ -93,7 +93,7 @@ cdef void flush(PoolState state, Command command) except *:
         state.unlock()
 
 
-cdef void wait_until_retired(PoolState state, Command command, bint raises) except *:
+cdef wait_until_retired(PoolState state, Command command, bint raises):
     cdef double deadline = 0 if state.traits.is_cpu else monotonic() + GIL_HELD_SECONDS
     cdef Waiter waiter = None
     cdef cl_int status
@@ -119,14 +119,14 @@ cdef void wait_until_retired(PoolState state, Command command, bint raises) exce
         waiter.sleep()
 
 
-cdef void wait(PoolState state, Command command) except *:
+cdef wait(PoolState state, Command command):
     """Wait until `command` has ended. Raise DeviceError if its result is lost."""
     wait_until_retired(state, command, True)
     if command.failure is not None:
         raise failure_error(command.failure)
 
 
-cdef void wait_for_all(PoolState state) except *:
+cdef wait_for_all(PoolState state):
     """Wait for the commands enqueued so far, whether they succeed or fail."""
     state.lock.acquire()
     try:

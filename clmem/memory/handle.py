@@ -9,8 +9,7 @@ import pyopencl as cl
 from numpy.typing import ArrayLike, NDArray
 
 from ..engine.handles import Handle
-from ..errors import OutOfMemoryError
-from .ladder import clear_frames, sheds_frames
+from .ladder import sheds_frames
 
 Events = Iterable[cl.Event] | None
 
@@ -26,21 +25,6 @@ class DeviceMemory(Handle):
     ) -> None:
         """Copy in an array of the same shape and dtype. It is yours again on return."""
         self._engine.write(self, array, queue, wait_for)
-
-    def read(
-        self,
-        out: NDArray[Any] | None = None,
-        *,
-        queue: cl.CommandQueue | None = None,
-        wait_for: Events = None,
-    ) -> NDArray[Any]:
-        """Wait for the contents, and return them in `out` or in a new array."""
-        try:
-            return self._engine.read(self, out, queue, wait_for)
-        except OutOfMemoryError as error:
-            clear_frames(error)
-            del self, out
-            raise
 
     @sheds_frames
     def write_async(

@@ -188,14 +188,6 @@ def out_of_memory(
     return OutOfMemoryError("\n".join(lines), requested, limit, stats)
 
 
-def clear_frames(error: OutOfMemoryError) -> None:
-    """Keep the error's traceback from holding the buffers that inner calls were given.
-
-    The caller then deletes its own. `sheds_frames` does both, for the cost of a call.
-    """
-    traceback.clear_frames(error.__traceback__)
-
-
 def sheds_frames(method: Callable[P, T]) -> Callable[P, T]:
     """Keep an OutOfMemoryError's traceback from holding the buffers that the call was given."""
 
@@ -204,7 +196,7 @@ def sheds_frames(method: Callable[P, T]) -> Callable[P, T]:
         try:
             return method(*args, **kwargs)
         except OutOfMemoryError as error:
-            clear_frames(error)
+            traceback.clear_frames(error.__traceback__)
             del args, kwargs
             raise
 

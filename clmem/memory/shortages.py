@@ -12,7 +12,7 @@ from ..errors import DriverShortageError, OutOfMemoryError
 from ..sizes import format_size
 from ..stats import Stats
 from .holders import biggest_holders
-from .ladder import Hooks, Shortage, climb, out_of_memory
+from .ladder import Hooks, Shortage, climb, out_of_memory, sheds_frames
 from .polling import poll
 
 T = TypeVar("T")
@@ -34,12 +34,14 @@ class DeviceLadder:
         # The count of retired commands when the queues were last seen to stand still.
         self._stalled_at = -1
 
+    @sheds_frames
     def retry_allocation(self, engine: Engine, shortfall: Shortfall) -> None:
         if shortfall.nbytes > engine.state.cache.largest:
             engine.state.require_open()
             raise _never_fits(engine, shortfall.nbytes)
         climb(_BlockShortage(engine, shortfall), self.hooks, self.timeout)
 
+    @sheds_frames
     def retry_command(self, engine: Engine, enqueue: Callable[[], T], nbytes: int) -> T:
         return climb(_CommandShortage(engine, enqueue, nbytes), self.hooks, self.timeout)[0]
 

@@ -14,6 +14,7 @@ from ..engine.kernels import signature_of
 from ..errors import ArgumentError
 from ..memory.buffer import Buffer
 from ..memory.handle import Events
+from ..memory.ladder import sheds_frames
 from .arguments import Arguments
 from .geometry import checked_geometry
 from .program import usable_kernel
@@ -22,6 +23,7 @@ from .program import usable_kernel
 _MOST_ARRAY_EVENTS = 8
 
 
+@sheds_frames
 def convert_and_launch(
     engine: Engine,
     given_kernel: object,

@@ -1,0 +1,25 @@
+from libc.stdint cimport int64_t
+
+from .allocator cimport ImageType
+from .handles cimport Handle
+from .launch cimport Launch
+from .layouts cimport Layout
+from .state cimport PoolState
+
+
+cdef class Engine:
+    cdef object __weakref__
+    cdef readonly PoolState state
+    cdef readonly object ladder, queue, context, device, traits
+
+    cpdef allocate(
+        self, cls, shape, dtype, queue, int64_t pitch=*, ImageType image=*, int64_t least=*
+    )
+    cpdef upload(self, cls, value, queue)
+    cpdef launch(
+        self, kernel, global_size, tuple arguments, local_size, global_offset, queue, wait_for,
+        keep=*,
+    )
+    cpdef submit(self, Launch launch)
+    cdef Handle blank(self, cls, Layout layout, queue)
+    cdef give_block(self, Handle handle, int64_t least, bint is_lent)

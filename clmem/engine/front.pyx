@@ -1,0 +1,43 @@
+# cython: nonecheck=True
+"""The methods of `Pool` that every round calls. A Python frame would double the cost of some."""
+
+cimport cython
+
+from .core cimport Engine
+
+
+cdef class PoolFront:
+    """A base of `Pool`. `convert_and_launch` is given the launches that the engine declines."""
+
+    cdef Engine engine
+    cdef object buffer_type
+    cdef object convert_and_launch
+
+    def __init__(self, Engine engine not None, buffer_type, convert_and_launch):
+        self.engine, self.buffer_type = engine, buffer_type
+        self.convert_and_launch = convert_and_launch
+
+    @cython.binding(True)
+    def empty(self, shape, dtype, *, queue=None):
+        """Return a buffer that may hold old data."""
+        return self.engine.allocate(self.buffer_type, shape, dtype, queue)
+
+    @cython.binding(True)
+    def upload(self, array, *, queue=None):
+        """Return a buffer with a copy of `array`, which is yours again on return."""
+        return self.engine.upload(self.buffer_type, array, queue)
+
+    @cython.binding(True)
+    def run(
+        self, kernel, global_size, *args, local_size=None, global_offset=None, queue=None,
+        wait_for=None,
+    ):
+        """Launch `kernel` behind the earlier commands on its buffers, and return its event."""
+        event = self.engine.launch(
+            kernel, global_size, args, local_size, global_offset, queue, wait_for
+        )
+        if event is None:
+            return self.convert_and_launch(
+                self.engine, kernel, global_size, args, local_size, global_offset, queue, wait_for
+            )
+        return event
