@@ -19,6 +19,7 @@ DIRECTIVES = {
     "annotation_typing": False,
     "auto_pickle": False,
     "binding": False,
+    "boundscheck": False,
     "cdivision": True,
 }
 

@@ -43,7 +43,7 @@ from .stats import Stats
 observers: list[Callable[[Engine], None]] = []
 
 
-class Pool(PoolFront, MemoryPoolStandIn):
+class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     """Pooled memory on one device, for any number of its queues and any threads.
 
     With no `queue`, the device is the one that ``PYOPENCL_CTX`` names, else the best that works.

@@ -138,10 +138,9 @@ def _problem(device: cl.Device) -> str | None:
     try:
         context = cl.Context([device])
         queue = cl.CommandQueue(context)
-        program, code = compiler.build(context, device, _PROBE_KERNEL, "")
-        if code:
-            log = program.get_build_info(device, cl.program_build_info.LOG)
-            return _first_error(f"{log.strip()}\nthe build failed with {code}".strip())
+        program, log, refusal = compiler.build(context, device, _PROBE_KERNEL, "")
+        if refusal:
+            return _first_error(log or str(refusal))
         # PoCL makes machine code only at the first launch, so a build alone proves little.
         kernel = cl.Kernel(program, "probe")
         out = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)

@@ -1,13 +1,15 @@
 """Builds programs. A daemon thread inside pyopencl's own build would abort the exit."""
 
-from .opencl cimport address_of, api, check, cl_device, cl_int, cl_program
+from .opencl cimport address_of, api, check, cl_device, cl_int, cl_program, describe_error
 from .system cimport enter_driver, leave_driver, require_unforked
 
 import pyopencl as cl
 
+from .opencl import driver_error
+
 
 def build(context, device, str source, str options):
-    """Return a ``pyopencl.Program``, and the driver's code: 0 if it has compiled."""
+    """Return a ``pyopencl.Program``, its log, and an error unless it has compiled."""
     cdef bytes encoded_source = source.encode(), encoded_options = options.encode()
     cdef const char *text = encoded_source
     cdef const char *flags = encoded_options
@@ -24,4 +26,6 @@ def build(context, device, str source, str options):
     with nogil:
         code = api.BuildProgram(program, 1, &target, flags, NULL, NULL)
         leave_driver()
-    return wrapper, code
+    log = wrapper.get_build_info(device, cl.program_build_info.LOG).strip()
+    error = driver_error(code, describe_error(code, "clBuildProgram")) if code else None
+    return wrapper, log, error

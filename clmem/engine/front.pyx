@@ -17,6 +17,11 @@ cdef class PoolFront:
         self.engine, self.buffer_type = engine, buffer_type
         self.convert_and_launch = convert_and_launch
 
+    @classmethod
+    def __class_getitem__(cls, buffer_type):
+        """For type checkers, which are told the class of the buffers."""
+        return cls
+
     @cython.binding(True)
     def empty(self, shape, dtype, *, queue=None):
         """Return a buffer that may hold old data."""

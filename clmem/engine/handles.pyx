@@ -13,7 +13,6 @@ import math
 from ..errors import ArgumentError, ClosedHandleError, ReleasedError
 
 
-
 cdef extern from *:
     """
     #define clmem_new(cls, args) ((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), args, NULL)
@@ -226,9 +225,10 @@ def view_of(cls, Handle source not None, int64_t start, shape, dtype):
 
 
 def element_bytes(Handle handle not None, value):
-    """Return a plain number as one element of the handle's dtype, or None if it is no such."""
+    """Return a plain number as one element of a live handle's dtype, or None if it is no such."""
     cdef uint64_t packed = 0
     cdef size_t size = 0
+    require_alive(handle)
     if handle.layout.is_scalar:
         size = pack_number(handle.layout.element, value, &packed)
     return (<char *>&packed)[:size] if size else None

@@ -6,7 +6,7 @@ from .handles cimport Handle, new_view, require_alive
 from .layouts cimport layout_of
 from .loans cimport handle_for
 from .opencl cimport Memory, api, check
-from .operations cimport Marker, Operand, Operation, queue_of
+from .operations cimport Marker, Operation, queue_of
 from .ordering cimport DeviceBlock
 from .queues cimport Command
 from .state cimport PoolState

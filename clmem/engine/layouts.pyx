@@ -45,14 +45,16 @@ cdef size_t pack_number(Element element, value, uint64_t *packed) except? 0:
     cdef long long integer
     cdef double real
     cdef float single
-    if type(value) is int or type(value) in NUMPY_INTEGERS:
+    if type(value) is float:
+        real = value
+    elif type(value) is int or type(value) in NUMPY_INTEGERS:
         integer = PyLong_AsLongLongAndOverflow(value, &overflow)
         if overflow:
             return 0
         if CHAR <= element <= ULONG:
             return pack_integer(element, integer, packed)
         real = <double>integer
-    elif type(value) is float or type(value) in NUMPY_REALS:
+    elif type(value) in NUMPY_REALS:
         real = value
     else:
         return 0

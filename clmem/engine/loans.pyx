@@ -5,7 +5,7 @@ cimport cython
 from .handles cimport new_handle, require_alive
 from .layouts cimport layout_of
 from .opencl cimport address_of, retain_memory
-from .operations cimport Marker, Operand, gates_of, queue_of
+from .operations cimport Marker, gates_of, queue_of
 from .queues cimport Command
 
 import numpy as np
@@ -23,14 +23,20 @@ cdef Handle handle_for(engine, PoolState state, DeviceBlock block):
     return handle
 
 
-def buffer_of(Handle loan not None):
-    """Return a new ``pyopencl.Buffer`` on a loan's block."""
+cdef object carrying(cls, buffer, Handle loan, nbytes):
+    buffer.__class__ = cls
+    buffer.__dict__ = {"_loan": loan, "_size": nbytes}
+    return buffer
+
+
+def lent_buffer(cls, Handle loan not None):
+    """Return a new pyopencl buffer of class `cls` on a loan's block. It holds the loan."""
     loan.state.require_open()
-    return wrap_buffer(<size_t>loan.block.memory.mem)
+    return carrying(cls, wrap_buffer(<size_t>loan.block.memory.mem), loan, loan.layout.nbytes)
 
 
-def lend_region(Handle loan not None, cut):
-    """Return the sub-region that ``cut()`` makes of a lent buffer, and a loan to go with it."""
+def lent_region(cls, Handle loan not None, cut, nbytes):
+    """Return the sub-region that ``cut()`` makes of a lent buffer, with a loan of its own."""
     cdef PoolState state = loan.state
     state.drain()  # NVIDIA crashes if overlapping sub-regions are held together.
     region = cut()
@@ -39,7 +45,7 @@ def lend_region(Handle loan not None, cut):
     if not state.is_closed:
         part.share(loan.block, memory)
         loan.block.add_owner()
-    return region, part
+    return carrying(cls, region, part, nbytes)
 
 
 @cython.no_gc

@@ -29,16 +29,12 @@ cdef class Returns:
             if self.inventory.logs or not self.inventory.is_holding:
                 wake_worker()
 
-    @cython.boundscheck(False)
-    @cython.wraparound(False)
     cdef push(self, entry):
         if self.release_count == len(self.released):
             self.released.append(None)
         self.released[self.release_count] = entry
         self.release_count += 1
 
-    @cython.boundscheck(False)
-    @cython.wraparound(False)
     cdef drain(self, bint thorough=False):
         """End the ownerships that were released since the last call, oldest first."""
         cdef Py_ssize_t done = 0, count

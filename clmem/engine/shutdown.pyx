@@ -38,7 +38,8 @@ cdef wait_for_commands():
             retired = state.tracker.retired
             state.tracker.flush()
             state.tracker.retire_all()
-            if state.tracker.retired > retired or state.tracker.is_running(state.traits.held_status):
+            is_running = state.tracker.is_running(state.traits.held_status)
+            if is_running or state.tracker.retired > retired:
                 moved_at = monotonic()
             is_busy |= state.tracker.is_busy()
         if is_busy:

@@ -168,12 +168,20 @@ cdef class Tracker:
     cdef retire(self, Queue queue):
         """Retire the commands on one queue that have ended."""
         cdef Command command
-        cdef Py_ssize_t turns = queue.count
+        cdef Py_ssize_t turns = queue.count, stride = 1
         cdef Py_ssize_t misses = queue.count if queue.count > queue.retire_above else LOOKAHEAD
         if queue.in_order:
-            if queue.count and not self.retire_up_to(queue.last):
-                while queue.count and self.retire_through(queue.first):
-                    pass
+            # In strides that grow for as long as they land on finished commands.
+            while queue.count:
+                command = queue.first
+                for _ in range(min(stride, queue.count) - 1):
+                    command = command.next
+                if self.retire_up_to(command):
+                    stride *= 8
+                elif command is queue.first:
+                    break
+                else:
+                    stride = 1
         else:
             while turns and misses and queue.count:
                 command, turns = queue.first, turns - 1

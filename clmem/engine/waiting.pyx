@@ -93,17 +93,27 @@ cdef flush(PoolState state, Command command):
         state.unlock()
 
 
+cdef spin(PoolState state, Command command, double deadline):
+    while not state.tracker.retire_up_to(command) and monotonic() < deadline:
+        pass
+
+
 cdef wait_until_retired(PoolState state, Command command, bint raises):
     cdef double deadline = 0 if state.traits.is_cpu else monotonic() + GIL_HELD_SECONDS
     cdef Waiter waiter = None
+    cdef Command previous
     cdef cl_int status
     while True:
         state.lock.acquire()
         try:
             if not state.traits.starts_unflushed:
                 command.queue.flush()
-            while not state.tracker.retire_up_to(command) and monotonic() < deadline:
-                pass
+            if deadline and command.event != NULL and command.queue.in_order and command.previous:
+                # The earlier ones are retired while the host would only be waiting.
+                previous = <Command>command.previous
+                spin(state, previous, deadline)
+            spin(state, command, deadline)
+            deadline = 0
             if command.event == NULL:
                 return
             command.queue.flush()

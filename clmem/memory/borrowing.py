@@ -11,7 +11,8 @@ from pyopencl.array import Array
 from ..engine import books
 from ..engine.core import Engine
 from ..engine.handles import Handle, offset_of, require_alive
-from .lending import as_lent
+from ..engine.loans import lent_buffer
+from .lending import LentBuffer
 from .stand_in import MemoryPoolStandIn
 
 
@@ -27,7 +28,7 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
     events: list[cl.Event] = []
     loan = engine.borrow(buffer, queue)
     try:
-        data, offset = as_lent(loan, loan.nbytes), offset_of(buffer)
+        data, offset = lent_buffer(LentBuffer, loan), offset_of(buffer)
         yield Array(
             queue, shape, dtype, allocator=allocator, data=data, offset=offset, events=events
         )

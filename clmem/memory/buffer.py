@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractContextManager
-from typing import Any
 
 import pyopencl as cl
 import pyopencl.array
@@ -13,23 +12,15 @@ from ..engine.handles import offset_of, require_alive, root_of, view_of
 from ..errors import ArgumentError
 from ..layout import Shape, describe_layout
 from . import borrowing
-from .fill import fill, pattern_for
-from .handle import DeviceMemory, Events
+from .handle import Events, Fillable
 from .ladder import sheds_frames
 from .resizing import resize
 
 
-class Buffer(DeviceMemory):
+class Buffer(Fillable):
     """Pooled device memory in C order. A context manager that releases it."""
 
     __slots__ = ()
-
-    @sheds_frames
-    def fill(
-        self, value: Any, *, queue: cl.CommandQueue | None = None, wait_for: Events = None
-    ) -> None:
-        """Set every element to `value`."""
-        fill(self._engine, self, pattern_for(self, value), queue, wait_for)
 
     @sheds_frames
     def copy_from(

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from ..engine.core import Engine
-from ..engine.handles import Handle, element_bytes, extent_of, require_alive, view_of
+from ..engine.handles import Handle, extent_of, view_of
 from ..errors import ArgumentError
 from ..layout import PACKERS, SCALAR_DTYPES, dtype_name, element_of
 
@@ -19,13 +19,7 @@ H = TypeVar("H", bound=Handle)
 _SEED = 16 << 10
 
 
-def pattern_for(handle: Handle, value: Any) -> bytes:
-    """Return `value` as one element of a live handle's dtype."""
-    require_alive(handle)
-    return element_bytes(handle, value) or _value_bytes(value, handle.dtype)
-
-
-def _value_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
+def value_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     """Return `value` as one element of `dtype`, unless that would change it beyond rounding."""
     element = element_of(dtype)
     if element and not dtype.names and type(value) in (int, float):

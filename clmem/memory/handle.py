@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterable
 from typing import Any
 
 import pyopencl as cl
 from numpy.typing import ArrayLike, NDArray
 
-from ..engine.handles import Handle
+from ..engine.handles import Handle, element_bytes
+from ..errors import OutOfMemoryError
+from .fill import fill, value_bytes
 from .ladder import sheds_frames
 
 Events = Iterable[cl.Event] | None
@@ -39,3 +42,19 @@ class DeviceMemory(Handle):
     ) -> cl.Event:
         """Start copying out to a C-contiguous array. Leave it alone until the event has ended."""
         return self._engine.transfer(self, out, queue, wait_for, False)
+
+
+class Fillable(DeviceMemory):
+    __slots__ = ()
+
+    def fill(
+        self, value: Any, *, queue: cl.CommandQueue | None = None, wait_for: Events = None
+    ) -> None:
+        """Set every element to `value`."""
+        pattern = element_bytes(self, value) or value_bytes(value, self.dtype)
+        try:
+            fill(self._engine, self, pattern, queue, wait_for)
+        except OutOfMemoryError as error:  # As `sheds_frames` does, without the cost of a call.
+            traceback.clear_frames(error.__traceback__)
+            del self
+            raise

@@ -8,7 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from ..engine.handles import Handle
-from ..engine.loans import buffer_of, lend_region
+from ..engine.loans import lent_region
 from ..engine.system import is_forked
 from ..errors import ArgumentError, ReleasedError
 
@@ -19,7 +19,7 @@ class LentBuffer(cl.Buffer):
     # Empty, so that a plain wrapper can become one of these. The base has a __dict__.
     __slots__ = ()
 
-    # Keeps the block from returning.
+    # The engine sets these. The loan keeps the block from returning.
     _loan: Handle
     _size: int
 
@@ -42,8 +42,8 @@ class LentBuffer(cl.Buffer):
             raise ArgumentError(
                 f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._size}."
             )
-        region, part = lend_region(loan, partial(super().get_sub_region, origin, size, flags))
-        return as_lent(part, size, region)
+        cut = partial(super().get_sub_region, origin, size, flags)
+        return lent_region(LentBuffer, loan, cut, size)
 
     def __getitem__(self, span: slice, /) -> cl.Buffer:
         start, stop, step = span.indices(self._size) if isinstance(span, slice) else (0, 0, 0)
@@ -57,11 +57,3 @@ def loan_of(buffer: LentBuffer, subject: str) -> Handle:
         return buffer._loan
     except AttributeError:
         raise ReleasedError(f"{subject} was released. Use it before release().") from None
-
-
-def as_lent(loan: Handle, nbytes: int, region: cl.Buffer | None = None) -> cl.Buffer:
-    """Return a wrapper of the loan's block, or `region` itself, that carries the loan."""
-    buffer = buffer_of(loan) if region is None else region
-    buffer.__class__ = LentBuffer
-    buffer.__dict__ = {"_loan": loan, "_size": nbytes}
-    return buffer

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import pyopencl as cl
 from numpy.typing import DTypeLike
@@ -13,15 +12,13 @@ from ..engine.handles import pitch_of
 from ..errors import ArgumentError
 from ..layout import Shape, checked_layout
 from ..sizes import round_up
-from .fill import fill, pattern_for
-from .handle import DeviceMemory, Events
-from .ladder import sheds_frames
+from .handle import Fillable
 
 # Far beyond any device, so a longer row is refused all the same.
 _LONGEST_PITCH = 1 << 62
 
 
-class Pitched(DeviceMemory):
+class Pitched(Fillable):
     """Rows that lie `pitch` bytes apart. Slices follow each other with no further gap."""
 
     __slots__ = ()
@@ -30,13 +27,6 @@ class Pitched(DeviceMemory):
     def pitch(self) -> int:
         """The bytes from the start of one row to the start of the next."""
         return pitch_of(self)
-
-    @sheds_frames
-    def fill(
-        self, value: Any, *, queue: cl.CommandQueue | None = None, wait_for: Events = None
-    ) -> None:
-        """Set every element to `value`."""
-        fill(self._engine, self, pattern_for(self, value), queue, wait_for)
 
 
 def allocate_pitched(

@@ -8,8 +8,9 @@ import pyopencl as cl
 
 from ..engine import books
 from ..engine.core import Engine
+from ..engine.loans import lent_buffer
 from ..sizes import parse_size
-from .lending import as_lent
+from .lending import LentBuffer
 from .shortages import trim
 
 
@@ -21,7 +22,7 @@ class MemoryPoolStandIn:
         """Lend a real ``pyopencl.Buffer``, which returns when it is dropped or released."""
         if type(nbytes) is not int or nbytes < 0:
             nbytes = parse_size(nbytes, "nbytes")
-        return as_lent(self._engine.lend(nbytes), nbytes)
+        return lent_buffer(LentBuffer, self._engine.lend(nbytes))
 
     def allocate(self, size: SupportsIndex) -> cl.Buffer:
         """The same as ``pool(size)``."""

@@ -11,7 +11,6 @@ from pathlib import Path
 import pyopencl as cl
 
 from ..engine import compiler
-from ..engine.opencl import driver_error
 from ..errors import BuildError, DriverShortageError
 from .signature import PLACEHOLDER
 from .source import locate_messages
@@ -41,14 +40,12 @@ def _compile(
     context: cl.Context, device: cl.Device, text: str, options: Sequence[str], *own_options: str
 ) -> cl.Program:
     flags = " ".join([*options, *own_options, *_pyopencl_options(device)])
-    program, code = compiler.build(context, device, text, flags)
-    refusal = f"clBuildProgram failed: {cl.status_code.to_string(code, '%d')}"
-    if isinstance(error := driver_error(code, refusal), DriverShortageError):
-        raise error
-    log = locate_messages(program.get_build_info(device, cl.program_build_info.LOG), text).strip()
-    if code:
+    program, log, refusal = compiler.build(context, device, text, flags)
+    if isinstance(refusal, DriverShortageError):
+        raise refusal
+    if refusal:
         given = f" with options {' '.join(options)}" if options else ""
-        log = log or refusal
+        log = locate_messages(log, text) or str(refusal)
         raise BuildError(
             f"The source does not compile{given} for {device.name.strip()}:\n{log}", log
         )

@@ -18,6 +18,7 @@ from ..memory.ladder import sheds_frames
 from .arguments import Arguments
 from .geometry import checked_geometry
 from .program import usable_kernel
+from .signature import Parameter
 
 # Beyond this many, an array's events are replaced by the launch that waited for them all.
 _MOST_ARRAY_EVENTS = 8
@@ -74,7 +75,7 @@ def convert_and_launch(
 
 
 def _shared_queue(engine: Engine, arguments: Arguments) -> cl.CommandQueue:
-    owners = (*arguments.handles, *arguments.arrays)
+    owners: list[tuple[Parameter, Any]] = [*arguments.handles, *arguments.arrays]
     queues = [(parameter, owner.queue) for parameter, owner in owners if owner.queue is not None]
     keys = [books.add_queue(engine.state, queue) for _, queue in queues]
     for key, (parameter, _) in zip(keys, queues, strict=True):
