@@ -9,9 +9,12 @@ import random
 import weakref
 
 import numpy as np
+import pyopencl as cl
+
+import clmem
 
 from .operations import OPERATIONS
-from .support import SOURCE
+from .support import open_gate
 
 # Multiplies the number of random programs, for a longer search than CI has time for.
 EFFORT = int(os.environ.get("CLMEM_TEST_EFFORT", "1"))
@@ -35,7 +38,7 @@ class Item:
         self.values, self.known = np.zeros(shape, np.int32), np.zeros(shape, bool)
         self.nbytes = shape[0] * handle.pitch if kind == "pitched" else self.values.nbytes
         # For a lent buffer: its last command, which its user has to order the next one after.
-        self.events = []
+        self.events, self.last_queue = [], None
 
     @contextlib.contextmanager
     def becoming(self, values, known=True):
@@ -56,14 +59,11 @@ class Item:
 
 
 class Model:
-    def __init__(
-        self, cl, clmem, context, *, out_of_order=False, queues=1, limit=None, program=None
-    ):
-        self.cl, self.clmem, self.context, self.limit = cl, clmem, context, limit
+    def __init__(self, context, program, *, out_of_order=False, queues=1, limit=None):
+        self.context, self.program, self.limit = context, program, limit
         self.queues = [self.new_queue(out_of_order ^ bool(n % 2)) for n in range(queues)]
         self.pool = clmem.Pool(self.queues[0], limit=limit, host_limit=limit or "8MiB")
         self.is_checking = os.environ.get("CLMEM_CHECK") == "1"
-        self.program = program or self.pool.build(SOURCE)
         self.pool.on_pressure(self._give_up_one)
         self.items, self.dead, self.expendable, self.gates = [], [], [], []
         # Pinned arrays with their contents, and weak references to all that were ever made.
@@ -73,9 +73,25 @@ class Model:
         self.random = random.Random(0)
         self._numbers = itertools.count(1)
 
+    # What goes to the driver without clmem.
+
     def new_queue(self, out_of_order):
-        flag = self.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        return self.cl.CommandQueue(self.context, properties=flag if out_of_order else 0)
+        flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        return cl.CommandQueue(self.context, properties=flag if out_of_order else 0)
+
+    def new_gate(self):
+        return cl.UserEvent(self.context)
+
+    def fill_directly(self, queue, buffer, value, start, nbytes, wait_for):
+        return cl.enqueue_fill_buffer(queue, buffer, np.int32(value), start, nbytes, wait_for)
+
+    def read_directly(self, queue, buffer, out, wait_for):
+        return cl.enqueue_copy(queue, out, buffer, wait_for=wait_for, is_blocking=False)
+
+    def wait(self, event):
+        event.wait()
+
+    # One step.
 
     def _give_up_one(self, shortfall):
         assert shortfall > 0
@@ -87,7 +103,7 @@ class Model:
         self.begin_step()
         try:
             OPERATIONS[operation](self)
-        except self.clmem.OutOfMemoryError as error:
+        except clmem.OutOfMemoryError as error:
             self.judge_shortage(error)
         self.check_owners()
 
@@ -121,7 +137,7 @@ class Model:
         if self.chance(0.6):
             return None
         if not self.gates or self.chance(0.3):
-            self.gates.append(self.cl.UserEvent(self.context))
+            self.gates.append(self.new_gate())
         return [self.random.choice(self.gates)]
 
     def options(self):
@@ -147,7 +163,7 @@ class Model:
 
     def open_gates(self):
         while self.gates:
-            self.gates.pop().set_status(self.cl.command_execution_status.COMPLETE)
+            open_gate(self.gates.pop())
 
     def expect_wait(self):
         self.open_gates()
@@ -158,19 +174,22 @@ class Model:
             if stats.live_bytes + stats.pending_bytes + 2 * nbytes > self.limit:
                 self.expect_wait()
 
+    def expect_staging(self):
+        """Even a small write waits if `host_limit` leaves it no pinned memory."""
+        if self.limit:
+            self.expect_wait()
+
     # Checks.
 
     def owners(self):
         return [*dict.fromkeys(item.parent or item for item in self.items), *self.expendable]
 
     def check_owners(self):
-        """Makes no call that would bring the pool's books up to date, and so hide a fast path."""
-        handles = {item.parent or item: item for item in (*self.items, *self.expendable)}.values()
-        pointers = [
-            (item.handle if item.kind == "lent" else item.handle._block().memory).int_ptr
-            for item in handles
-            if (item.parent or item).nbytes
-        ]
+        """Makes no call that would bring the pool's books up to date, and so hide a fast path.
+
+        Handles that share a block show in their contents, since no value is written twice.
+        """
+        pointers = [item.handle.int_ptr for item in self.items if item.kind == "lent"]
         assert len(set(pointers)) == len(pointers), "Two owners share a block."
         for array, values in self.host_arrays:
             assert np.array_equal(array, values)
@@ -178,6 +197,7 @@ class Model:
     def check_statistics(self):
         stats, host, owners = self.pool.stats(), self.pool.host.stats(), self.owners()
         assert stats.requested_bytes == sum(item.nbytes for item in owners)
+        assert self.pool.active_blocks == sum(item.nbytes > 0 for item in owners)
         if all(item.kind != "lent" and item.handle is not None for item in owners):
             assert stats.live_bytes == sum(item.handle.capacity_bytes for item in owners)
         arrays = [array for reference in self.pinned if (array := reference()) is not None]
@@ -207,7 +227,7 @@ class Model:
             queue.finish()
         while self.reads:
             event, array, expected = self.reads.pop()
-            event.wait()
+            self.wait(event)
             expected.assert_matches(array)
 
     def close(self):

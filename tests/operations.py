@@ -1,7 +1,10 @@
 """Every public operation, as a step on a `model.Model` that makes its own random choices."""
 
 import numpy as np
+import pyopencl as cl
 import pytest
+
+import clmem
 
 OPERATIONS = {}
 # In elements. Few sizes, so that blocks are reused, on both sides of each transfer route's bound.
@@ -33,6 +36,7 @@ def new_size(model):
 def host_values(model, shape):
     """Return an ordinary, a strided or a pinned array, for a call that may wait if it is big."""
     values = model.values(shape)
+    model.expect_staging()
     if values.nbytes > NEVER_WAITS:
         model.expect_wait()
     if model.chance(0.2):
@@ -72,7 +76,7 @@ def pitched(model):
 
 @operation
 def image(model):
-    cl, shape = model.cl, model.random.choice([(4, 16), (4, 16), (40, 32)])
+    shape = model.random.choice([(4, 16), (4, 16), (40, 32)])
     model.expect_allocation(16 * shape[0] * shape[1])
     format = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.SIGNED_INT32)
     handle = model.pool.image(shape, format, queue=model.queue())
@@ -83,6 +87,7 @@ def image(model):
 def scope(model):
     values = model.values(256)
     model.expect_allocation(2 * values.nbytes)
+    model.expect_staging()
     with model.pool.scope() as scope:
         spare = scope.upload(values, queue=model.queue())
         kept = scope.empty(256, np.int32, queue=model.queue())
@@ -199,7 +204,7 @@ def run_copy(model):
 
 @operation
 def run_with_host_arrays(model):
-    item, clmem = pick(model, "buffer", written=True), model.clmem
+    item = pick(model, "buffer", written=True)
     array, options = host_values(model, item.values.shape), model.options()
     model.expect_allocation(array.nbytes)
     role = model.random.choice([clmem.In, clmem.Out, clmem.InOut])
@@ -231,7 +236,7 @@ def resize(model):
         resized.values[:kept], resized.known[:kept] = item.values[:kept], item.known[:kept]
     assert item.handle.shape == (size,)
     for view in views:
-        with pytest.raises(model.clmem.ReleasedError):
+        with pytest.raises(clmem.ReleasedError):
             view.handle.read()
 
 
@@ -242,8 +247,8 @@ def borrow(model):
         return
     try:
         with item.becoming(value), item.handle.borrow(model.queue()) as array:
-            place = (array.base_data, np.int32(value), array.offset, item.nbytes)
-            model.cl.enqueue_fill_buffer(array.queue, *place, wait_for=model.wait_list())
+            place = (array.base_data, value, array.offset, item.nbytes)
+            model.fill_directly(array.queue, *place, model.wait_list())
     except BaseException:
         # If the end of the block was cut short, the fill is ordered only for the next owner.
         model.remove(item.parent or item)
@@ -260,21 +265,20 @@ def lend(model):
 
 @operation
 def use_lent(model, item=None):
-    item, cl = item or pick(model, "lent"), model.cl
+    item = item or pick(model, "lent")
     queue, value = model.random.choice(model.queues), model.number()
     model.pool.add_queue(queue)
-    for event in item.events:
-        event.command_queue.flush()
+    if item.events:
+        item.last_queue.flush()
     waits = item.events + (model.wait_list() or [])
     if item.known.any() and model.chance():
         out = np.empty_like(item.values)
-        event = cl.enqueue_copy(queue, out, item.handle, wait_for=waits, is_blocking=False)
+        event = model.read_directly(queue, item.handle, out, waits)
         model.reads.append((event, out, item.snapshot()))
     else:
         with item.becoming(value):
-            place = (item.handle, np.int32(value), 0, item.nbytes)
-            event = cl.enqueue_fill_buffer(queue, *place, wait_for=waits)
-    item.events = [event]
+            event = model.fill_directly(queue, item.handle, value, 0, item.nbytes, waits)
+    item.events, item.last_queue = [event], queue
 
 
 @operation
@@ -316,7 +320,7 @@ def replace_while_busy(model):
 @operation
 def use_dead(model):
     if model.dead:
-        with pytest.raises(model.clmem.ReleasedError):
+        with pytest.raises(clmem.ReleasedError):
             model.random.choice(model.dead).read()
 
 
@@ -362,4 +366,4 @@ def add_queue(model):
 def open_gate(model):
     if model.gates:
         gate = model.gates.pop(model.random.randrange(len(model.gates)))
-        gate.set_status(model.cl.command_execution_status.COMPLETE)
+        gate.set_status(cl.command_execution_status.COMPLETE)

@@ -2,13 +2,10 @@
 
 import threading
 
-import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-
-import clmem
 
 from ..model import EFFORT, Model, quick_collections
 from ..operations import OPERATIONS
@@ -72,7 +69,7 @@ def test_the_pool_agrees_with_its_model(pool, out_of_order, queues, limit):
     program = pool.build(SOURCE)
 
     def machine():
-        return PoolMachine(Model(cl, clmem, pool.context, program=program, **setup))
+        return PoolMachine(Model(pool.context, program, **setup))
 
     with quick_collections():
         run_state_machine_as_test(machine, settings=SETTINGS)

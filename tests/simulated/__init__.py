@@ -1,5 +1,5 @@
-"""Tests on a simulated driver, which is as lazy and reorders as much as OpenCL allows.
+"""Tests on the real driver, behind a wrapper that is as lazy and as unordered as OpenCL allows.
 
-`device` schedules commands and notes what would be undefined on a real driver. `objects` and
-`commands` give it pyopencl's interface, and `world` imports an unmodified clmem against that.
+`driver` takes the engine's calls and holds its commands back. `device` chooses when the real
+driver gets each one, and notes what OpenCL leaves undefined. `world` puts a pool on the two.
 """

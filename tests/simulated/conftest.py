@@ -1,8 +1,7 @@
 import pytest
 
 from ..model import quick_collections
-from .device import DISCRETE, SHARED
-from .world import World
+from .world import DISCRETE, SHARED, World
 
 
 @pytest.fixture(autouse=True)
@@ -11,14 +10,12 @@ def _quick_collections():
         yield
 
 
-@pytest.fixture(params=[SHARED, DISCRETE], ids=["shared", "discrete"])
+@pytest.fixture(params=[SHARED, DISCRETE])
 def kind(request):
     return request.param
 
 
 @pytest.fixture
 def world(kind):
-    world = World(kind)
-    yield world
-    assert world.device.violations == []
-    assert world.device.blocking_drops == 0
+    with World(kind) as world:
+        yield world

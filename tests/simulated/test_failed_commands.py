@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 
-from ..support import SOURCE, open_gate
+import clmem
+
+from ..support import open_gate
 from .device import FAILED
 from .world import World
 
 
-@pytest.fixture(params=[True, False], ids=["spreading", "silent"])
+@pytest.fixture(params=["at once", "late", "never"])
 def world(request, kind):
-    world = World(kind)
-    world.device.spreads_failure = request.param
-    yield world
-    assert world.device.violations == []
-    assert world.device.held_bytes() == 0
+    with World(kind) as world:
+        world.passes_failures = request.param
+        yield world
 
 
 @pytest.fixture(params=[False, True], ids=["in-order", "out-of-order"])
@@ -28,9 +28,9 @@ def spoil(request, world, pool):
     """Return a function that enqueues a write to a buffer, which is going to fail."""
 
     def spoil(buffer):
-        kernel = pool.build(SOURCE).set
+        kernel = world.program.set
         if request.param == "kernel":
-            world.device.fails_next_kernel = True
+            world.fails_next_kernel = True
             pool.run(kernel, buffer.size, buffer, 1)
         else:
             gate = world.gate()
@@ -44,7 +44,7 @@ def test_reading_the_result_raises_and_other_buffers_are_spared(world, pool, spo
     good, bad = pool.zeros(256, np.int32), pool.zeros(256, np.int32)
     spoil(bad)
     for _ in range(2):
-        with pytest.raises(world.clmem.DeviceError):
+        with pytest.raises(clmem.DeviceError):
             bad.read()
     assert not good.read().any()
 
@@ -52,7 +52,7 @@ def test_reading_the_result_raises_and_other_buffers_are_spared(world, pool, spo
 def test_what_was_copied_from_the_result_is_lost_too(world, pool, spoil):
     bad, copy = pool.zeros(256, np.int32), pool.zeros(256, np.int32, queue=world.queue())
     spoil(bad)
-    with pytest.raises(world.clmem.DeviceError):
+    with pytest.raises(clmem.DeviceError):
         copy.copy_from(bad)
         copy.read()
 
@@ -60,10 +60,10 @@ def test_what_was_copied_from_the_result_is_lost_too(world, pool, spoil):
 def test_finish_raises_once_and_the_block_is_not_recycled(world, pool, spoil):
     with pool.zeros(256, np.int32) as bad:
         spoil(bad)
-    with pytest.raises(world.clmem.DeviceError):
+    with pytest.raises(clmem.DeviceError):
         pool.finish()
     pool.finish()
-    assert pool.stats().reserved_bytes == world.device.held_bytes() == 0
+    assert pool.stats().reserved_bytes == world.held_bytes() == 0
     assert not pool.zeros(256, np.int32).read().any()
 
 
@@ -74,16 +74,16 @@ def test_memory_outlives_the_commands_ahead_of_a_failed_one(world, pool):
         buffer.fill(2, wait_for=[failing])
     failing.set_status(FAILED)
     pool.trim()
-    assert pool.stats().pending_bytes == world.device.held_bytes() == 1024
+    assert pool.stats().pending_bytes == world.held_bytes() == 1024
     open_gate(slow)
-    with pytest.raises(world.clmem.DeviceError):
+    with pytest.raises(clmem.DeviceError):
         pool.finish()
-    assert world.device.held_bytes() == 0
+    assert world.held_bytes() == 0
 
 
 def test_a_new_owner_does_not_inherit_a_failure(world, pool, spoil):
     with pool.zeros(256, np.int32) as bad:
         spoil(bad)
-        with pytest.raises(world.clmem.DeviceError):
+        with pytest.raises(clmem.DeviceError):
             bad.read()
     assert not pool.zeros(256, np.int32).read().any()

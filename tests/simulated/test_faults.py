@@ -7,11 +7,13 @@ import itertools
 import numpy as np
 import pytest
 
+import clmem
+
 from ..model import EFFORT
 from ..support import KiB
-from .device import DISCRETE, NO_MEMORY, SHARED
+from ..table import NO_MEMORY
 from .troubles import Interrupt, Refusal
-from .world import SimulatedModel, World
+from .world import DISCRETE, SHARED, SimulatedModel, World
 
 INVALID_VALUE = -30
 # Leaves blocks busy, live and released, for the program to meet.
@@ -52,34 +54,39 @@ def play(model, steps, seed, trouble=None):
 
 
 def run_program(trouble, kind, program, seed):
-    model = TroubledModel(World(kind, seed), **SETUPS[seed % len(SETUPS)])
-    play(model, BEFORE, seed)
-    play(model, PROGRAMS[program], seed, trouble)
-    gc.collect()
-    play(model, AFTER, seed)
-    model.close()
+    with World(kind, seed) as world:
+        model = TroubledModel(world, **SETUPS[seed % len(SETUPS)])
+        play(model, BEFORE, seed)
+        play(model, PROGRAMS[program], seed, trouble)
+        gc.collect()
+        play(model, AFTER, seed)
+        model.close()
 
 
 def open_and_close(trouble, kind):
-    world, pools = World(kind), []
-    world.device.eagerness = 0.5
+    pools = []
 
     def build():
         pools.append(world.pool(host_limit=16 * KiB))
-        with contextlib.suppress(world.clmem.BuildError):
+        with contextlib.suppress(clmem.BuildError):
             pools[0].build("kernel void set(global int *y, int value) {}")
 
-    trouble.attempt(world, build)
-    for pool in pools:
-        buffers = [pool.empty(256, np.int32, queue=queue) for queue in (None, world.queue(True))]
-        for buffer in buffers:
-            buffer.write_async(pool.host.zeros(256, np.int32))
-        buffers.pop().release()
-        trouble.attempt(world, pool.close)
-        pool.close()
-        # Stands in for the housekeeper, which drops what an interrupted call had yet to drop.
-        assert pool.stats().reserved_bytes == 0
-    world.assert_clean()
+    with World(kind) as world:
+        world.eagerness = 0.5
+        trouble.attempt(world, build)
+        for pool in pools:
+            queues = (None, world.queue(out_of_order=True))
+            buffers = [pool.empty(256, np.int32, queue=queue) for queue in queues]
+            for buffer in buffers:
+                buffer.write_async(pool.host.zeros(256, np.int32))
+            buffers.pop().release()
+            trouble.attempt(world, pool.close)
+            pool.close()
+            assert pool.stats().reserved_bytes == 0
+        # The worker frees what is left of a pool whose opening or closing was cut short.
+        gc.collect()
+        for state in world.states():
+            state.visit()
 
 
 def refusals(seed):

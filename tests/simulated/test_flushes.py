@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from .world import cl
+from ..support import open_gate
 
 
 def test_the_queue_of_an_event_in_wait_for_is_flushed(world):
     with world.pool() as pool:
-        event = cl.enqueue_marker(world.queue())
+        event = world.enqueue("marker", world.queue())
         assert not pool.zeros(256, np.int32).read(wait_for=[event]).any()
 
 
@@ -17,9 +17,9 @@ def test_an_async_transfer_ends_with_no_further_call(world, method):
     with world.pool() as pool:
         buffer = pool.zeros(256, np.int32, queue=world.queue())
         event = getattr(buffer, method)(np.ones(256, np.int32), queue=pool.queue)
-        while world.device.step():
+        while world.step():
             pass
-        assert event.command_execution_status == 0
+        assert world.objects[event.int_ptr].status == 0
 
 
 def test_a_request_at_the_limit_starts_the_work_that_it_waits_for(world):
@@ -33,5 +33,13 @@ def test_a_new_queue_waits_for_the_past_of_a_buffer_that_was_lent_while_busy(wor
         pool.zeros(256, np.int32).release()
         lent, queue = pool(1024), world.queue()
         pool.add_queue(queue)
-        cl.enqueue_fill_buffer(queue, lent, b"\1", 0, 1024).wait()
-        assert world.device.violations == []
+        world.wait(world.fill(queue, lent, 1, 0, 1024))
+        assert world.violations == []
+
+
+def test_a_small_write_does_not_wait(world):
+    with world.pool() as pool:
+        gate, buffer = world.gate(), pool.empty(256, np.int32)
+        buffer.write(np.ones(256, np.int32), wait_for=[gate])
+        open_gate(gate)
+        assert buffer.read().all()

@@ -1,9 +1,11 @@
-"""Random programs. The device notes each race and early release, and a missing flush hangs."""
+"""Random programs. The device notes each race and early release, and each missing flush."""
 
 import contextlib
 import random
 
 import pytest
+
+import clmem
 
 from ..model import EFFORT
 from ..operations import OPERATIONS
@@ -30,14 +32,14 @@ def run_program(model, seed, without=()):
         model.close()
     except AssertionError as error:
         raise AssertionError(f"The program of seed {seed} failed.") from error
-    assert model.world.device.blocking_drops == 0
 
 
 @pytest.mark.parametrize("limit", [None, 24 * KiB, 200 * KiB])
 @pytest.mark.parametrize("setup", SETUPS)
-def test_programs_need_no_housekeeper_and_hand_nothing_on_early(kind, setup, limit):
+def test_programs_need_no_worker_and_hand_nothing_on_early(kind, setup, limit):
     for seed in range(6 * EFFORT):
-        run_program(SimulatedModel(World(kind, seed), limit=limit, **SETUPS[setup]), seed)
+        with World(kind, seed) as world:
+            run_program(SimulatedModel(world, limit=limit, **SETUPS[setup]), seed)
 
 
 class CrampedModel(SimulatedModel):
@@ -51,7 +53,7 @@ class CrampedModel(SimulatedModel):
         assert "The driver said" in str(error)
 
     def close(self):
-        self.world.device.capacity = 1 << 30
+        self.world.capacity = 1 << 30
         super().close()
 
 
@@ -59,12 +61,12 @@ class CrampedModel(SimulatedModel):
 def test_programs_survive_a_driver_that_runs_out_of_memory(kind, setup):
     shortages = 0
     for seed in range(6 * EFFORT):
-        world = World(kind, seed)
-        world.device.capacity, world.device.pinned_capacity = 40 * KiB, 30 * KiB
-        # A refusal of other code's command on a lent buffer is out of the pool's sight.
-        unseen = UNSEEN if kind.has_own_memory else ()
-        run_program(CrampedModel(world, **SETUPS[setup]), seed, without=unseen)
-        shortages += world.device.shortages
+        with World(kind, seed) as world:
+            world.capacity, world.pinned_capacity = 40 * KiB, 30 * KiB
+            # A refusal of other code's command on a lent buffer is out of the pool's sight.
+            unseen = UNSEEN if world.has_own_memory else ()
+            run_program(CrampedModel(world, **SETUPS[setup]), seed, without=unseen)
+        shortages += world.shortages
     assert shortages > 0
 
 
@@ -74,25 +76,25 @@ class FailingModel(SimulatedModel):
     def begin_step(self):
         super().begin_step()
         if self.chance(0.05):
-            self.world.device.fails_next_kernel = True
+            self.world.fails_next_kernel = True
         if self.gates and self.chance(0.05):
             self.gates.pop().set_status(FAILED)
 
     def perform(self, operation, seed):
-        with contextlib.suppress(self.clmem.DeviceError):
+        with contextlib.suppress(clmem.DeviceError):
             super().perform(operation, seed)
 
     def finish(self):
         # An event says nothing about failures before it, so these reads cannot be judged.
         self.reads.clear()
-        with contextlib.suppress(self.clmem.DeviceError):
+        with contextlib.suppress(clmem.DeviceError):
             super().finish()
 
     def check_contents(self):
         self.finish()
         while self.items:
             item = self.items.pop()
-            with contextlib.suppress(self.clmem.DeviceError):
+            with contextlib.suppress(clmem.DeviceError):
                 if item.kind != "lent" and item.known.any():
                     item.assert_matches(item.handle.read())
 
@@ -100,7 +102,6 @@ class FailingModel(SimulatedModel):
 @pytest.mark.parametrize("setup", SETUPS)
 def test_failed_commands_hang_nothing_and_their_results_are_never_read(kind, setup):
     for seed in range(6 * EFFORT):
-        world = World(kind, seed)
-        world.device.spreads_failure = bool(seed % 2)
-        model = FailingModel(world, **SETUPS[setup])
-        run_program(model, seed, without=UNSEEN)
+        with World(kind, seed) as world:
+            world.passes_failures = ("at once", "late", "never")[seed % 3]
+            run_program(FailingModel(world, **SETUPS[setup]), seed, without=UNSEEN)

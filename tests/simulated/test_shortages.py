@@ -6,7 +6,9 @@ A device with its own memory says so at a buffer's first command, the other at i
 import numpy as np
 import pytest
 
-from ..support import SOURCE, KiB, open_gate
+import clmem
+
+from ..support import KiB, open_gate
 
 SIZE = 16 * KiB
 COUNT = SIZE // 4
@@ -14,26 +16,26 @@ ONES = np.ones(COUNT, np.int32)
 
 # Each is the first command on a new buffer, and leaves it full of ones.
 FIRST_USES = {
-    "fill": lambda pool, y: y.fill(1),
-    "write": lambda pool, y: y.write(ONES),
-    "write_async": lambda pool, y: y.write_async(ONES),
-    "run": lambda pool, y: pool.run(pool.build(SOURCE).set, COUNT, y, 1),
+    "fill": lambda pool, program, y: y.fill(1),
+    "write": lambda pool, program, y: y.write(ONES),
+    "write_async": lambda pool, program, y: y.write_async(ONES),
+    "run": lambda pool, program, y: pool.run(program.set, COUNT, y, 1),
 }
 
 
 @pytest.fixture
 def pool(world):
-    world.device.capacity = 2 * SIZE
+    world.capacity = 2 * SIZE
     with world.pool(check=False) as pool:
         yield pool
-    assert world.device.shortages > 0
+    assert world.shortages > 0
 
 
 @pytest.fixture(params=FIRST_USES)
-def ones(request, pool):
+def ones(request, world, pool):
     def make():
         buffer = pool.empty(COUNT, np.int32)
-        FIRST_USES[request.param](pool, buffer)
+        FIRST_USES[request.param](pool, world.program, buffer)
         return buffer
 
     return make
@@ -69,13 +71,13 @@ def test_pending_blocks_are_waited_for_and_not_freed_early(world, pool, ones):
     for buffer in fill_the_device(pool):
         buffer.fill(2, wait_for=[gate])
         buffer.release()
-    world.clock.rescue = lambda: open_gate(gate)
+    world.rescue = lambda: open_gate(gate)
     assert (ones().read() == 1).all()
 
 
 def test_a_full_device_raises_out_of_memory_and_the_pool_goes_on(world, pool, ones):
     held = fill_the_device(pool)
-    with pytest.raises(world.clmem.OutOfMemoryError, match="The driver said") as caught:
+    with pytest.raises(clmem.OutOfMemoryError, match="The driver said") as caught:
         ones()
     assert caught.value.requested == SIZE
     assert not any(buffer.read().any() for buffer in held)
@@ -85,35 +87,44 @@ def test_a_full_device_raises_out_of_memory_and_the_pool_goes_on(world, pool, on
 
 def test_a_resize_that_the_driver_refuses_changes_nothing(world, pool):
     buffer = pool.upload(ONES)
-    with pytest.raises(world.clmem.OutOfMemoryError):
+    with pytest.raises(clmem.OutOfMemoryError):
         buffer.resize(2 * COUNT)
     assert np.array_equal(buffer.read(), ONES)
     assert pool.stats().live_bytes == SIZE
 
 
 def test_room_for_growth_does_not_make_a_resize_fail(world, pool):
-    world.device.capacity = 2 * SIZE + 4
+    world.capacity = 2 * SIZE + 4
     buffer = pool.upload(ONES)
     buffer.resize(COUNT + 1)
     assert np.array_equal(buffer[:COUNT].read(), ONES)
 
 
 def test_rounding_does_not_make_an_allocation_fail(world, pool):
-    world.device.capacity = SIZE + 4
+    world.capacity = SIZE + 4
     assert not pool.zeros(COUNT + 1, np.int32).read().any()
 
 
 def test_transfers_go_on_when_nothing_can_be_pinned(world, pool):
-    world.device.pinned_capacity = 0
+    world.pinned_capacity = 0
     array = np.arange(2 * COUNT, dtype=np.int32)
     assert np.array_equal(pool.upload(array).read(), array)
-    with pytest.raises(world.clmem.OutOfMemoryError, match="pinned.*The driver said"):
+    with pytest.raises(clmem.OutOfMemoryError, match="pinned.*The driver said"):
         pool.host.empty(COUNT, np.int32)
-    assert pool.host.stats().reserved_bytes == world.device.held_bytes(pinned=True) == 0
+    assert pool.host.stats().reserved_bytes == world.held_bytes(pinned=True) == 0
+
+
+def test_a_small_write_waits_when_nothing_can_be_pinned(world, pool):
+    gate, array, buffer = world.gate(), ONES.copy(), pool.empty(COUNT, np.int32)
+    world.pinned_capacity, world.rescue = 0, lambda: open_gate(gate)
+    buffer.write(array, wait_for=[gate])
+    assert gate.status == 0
+    array[...] = -1
+    assert np.array_equal(buffer.read(), ONES)
 
 
 def test_a_refusal_to_pin_climbs_the_ladder(world, pool):
-    world.device.pinned_capacity = 2 * SIZE
+    world.pinned_capacity = 2 * SIZE
     cache = [pool.host.copy(ONES), pool.host.copy(ONES)]
     pool.host.on_pressure(lambda shortfall: cache.pop())
     assert not pool.host.zeros(2 * COUNT, np.int32).any()

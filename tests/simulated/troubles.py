@@ -1,10 +1,11 @@
 """Things that go wrong once, at a chosen point of a program. `place` says where they did."""
 
+import dis
 import inspect
 import os
 import sys
 
-from . import commands, objects
+import clmem
 
 
 class Refusal:
@@ -15,66 +16,75 @@ class Refusal:
         self.code, self.place = code, None
 
     def attempt(self, world, action, *arguments):
-        device = world.device
-        device.calls_until_refusal, device.refusal_code = self.calls_left, self.code
+        world.calls_until_refusal, world.refusal_code = self.calls_left, self.code
         try:
             action(*arguments)
-        except world.clmem.DeviceError:
-            if self.place or not device.refused:
+        except clmem.DeviceError:
+            if self.place or not world.refused:
                 raise
         finally:
-            self.calls_left, device.calls_until_refusal = device.calls_until_refusal, 0
-            self.place = device.refused
+            self.calls_left, world.calls_until_refusal = world.calls_until_refusal, 0
+            self.place = world.refused
 
     def __str__(self):
         return f"call {self.count}, {self.place}, was refused with {self.code}."
 
 
 class Interrupt:
-    """Raises where CPython looks for signals: on entering a function, and after a call into C.
+    """Raises where CPython looks for signals: on entering a function, and after a call.
 
-    Each run takes the first such point that no earlier run has `tried`.
+    Each run takes the first such point in clmem's Python code that no earlier run has `tried`.
     """
 
-    DRIVER = (commands.__file__, objects.__file__)
+    PRODUCT = os.path.dirname(clmem.__file__) + os.sep
 
     def __init__(self, tried):
         self.tried, self.place = tried, None
 
     def attempt(self, world, action, *arguments):
-        self.product = (os.path.dirname(world.clmem.__file__) + os.sep, "<clmem")
+        outer = sys.gettrace()
         try:
             if self.place is None:
-                sys.setprofile(self.watch)
+                # Python 3.12 traces no instructions unless some frame has asked before.
+                sys._getframe().f_trace_opcodes = True
+                sys.settrace(self.enter)
             action(*arguments)
         except KeyboardInterrupt:
             if self.place is None:
                 raise
         finally:
-            sys.setprofile(None)
+            sys.settrace(outer)
 
-    def watch(self, frame, event, argument):
-        code = frame.f_code
-        if event == "return":
-            # The simulated driver stands for C, and the interpreter calls a class through C.
-            is_c = code.co_name == "call" and code.co_filename in self.DRIVER
-            if not (is_c or code.co_name == "__init__"):
-                return
-            frame = frame.f_back
-        elif event == "call":
-            # A generator is also entered when it is collected, where no error can be raised.
-            if code.co_flags & inspect.CO_GENERATOR:
-                return
-        elif event != "c_return":
-            return
-        if frame.f_code.co_filename.startswith(self.product):
-            caller = frame.f_back
-            point = (frame.f_code, frame.f_lasti, event, caller.f_code)
-            if point not in self.tried:
-                self.tried.add(point)
-                where = [f"{f.f_code.co_name}:{f.f_lineno}" for f in (frame, caller)]
-                self.place = f"{event} in {where[0]}, called from {where[1]}"
-                raise KeyboardInterrupt
+    def enter(self, frame, event, argument):
+        code, follows_call = frame.f_code, False
+        if not code.co_filename.startswith(self.PRODUCT):
+            return None
+
+        # A profile function would not see the calls into Cython.
+        def step(frame, event, argument):
+            nonlocal follows_call
+            if event == "opcode":
+                if follows_call:
+                    self.reach(frame)
+                name = dis.opname[code.co_code[frame.f_lasti]]
+                follows_call = name.startswith("CALL") and "INTRINSIC" not in name
+            elif event == "exception":
+                follows_call = False
+            return step
+
+        # A generator is also entered when it is collected, where no error can be raised.
+        if not code.co_flags & inspect.CO_GENERATOR:
+            self.reach(frame)
+        frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = step, False, True
+        return step
+
+    def reach(self, frame):
+        point = (frame.f_code, frame.f_lasti, frame.f_back.f_code)
+        if self.place is None and point not in self.tried:
+            self.tried.add(point)
+            where = [f"{f.f_code.co_name}:{f.f_lineno}" for f in (frame, frame.f_back)]
+            self.place = f"{where[0]}, called from {where[1]}"
+            raise KeyboardInterrupt
 
     def __str__(self):
-        return f"interrupted at the {self.place}."
+        return f"interrupted in {self.place}."

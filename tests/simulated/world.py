@@ -1,88 +1,93 @@
-"""A second copy of clmem, imported against the simulated pyopencl, and a device to run it on."""
+"""Puts the wrapped driver under the pools that a test makes, and checks what they leave behind."""
 
-import atexit
+import contextlib
 import functools
 import gc
-import importlib
-import sys
-import time
-import types
+from unittest import mock
 
-import pyopencl as real
-import pyopencl.cltypes
+import pyopencl as cl
 
-import clmem as _  # noqa: F401 (so that the copy imports nothing else for the first time)
+import clmem
+from clmem.devices import default_queue, traits
+from clmem.engine import worker
+from clmem.engine.state import pool_states
+from clmem.memory import polling
 
 from ..model import Model
-from . import commands, objects
-from .device import Device
+from ..support import SOURCE
+from ..table import intercept
+from .device import Clock
+from .driver import Driver
 
-
-def _simulated_pyopencl():
-    cl = types.ModuleType("pyopencl")
-    for name, value in vars(real).items():
-        is_enumeration = name.islower() and isinstance(value, type)
-        if is_enumeration or name in ("ImageFormat", "LocalMemory", "Sampler", "SVMPointer"):
-            setattr(cl, name, value)
-    for module in (objects, commands):
-        vars(cl).update({k: v for k, v in vars(module).items() if not k.startswith("__")})
-    cl.__file__, cl.__path__ = objects.__file__, []
-    cl._cl = cl.array = cl
-    cl.cltypes = pyopencl.cltypes
-    return cl
-
-
-cl = _simulated_pyopencl()
-
-
-def _is_replaced(name):
-    return name.partition(".")[0] in ("clmem", "pyopencl")
+# The traits of PoCL and of NVIDIA.
+SHARED, DISCRETE = "shared", "discrete"
+_TRAITS = {
+    SHARED: {"is_cpu": True, "release_waits": False, "calls_back_promptly": True},
+    DISCRETE: {"is_cpu": False, "holds_sub_buffers": False, "starts_unflushed": True},
+}
 
 
 @functools.cache
-def _load(has_housekeeper):
-    """Return a copy of the package, and those of its modules that read the time."""
-    originals = {name: sys.modules.pop(name) for name in list(sys.modules) if _is_replaced(name)}
-    try:
-        sys.modules.update({"pyopencl": cl, "pyopencl.array": cl})
-        package = importlib.import_module("clmem")
-    finally:
-        copies = [sys.modules.pop(name) for name in list(sys.modules) if _is_replaced(name)]
-        sys.modules.update(originals)
-    atexit.unregister(package.process._at_exit)
-    if not has_housekeeper:
-        package.housekeeper.stop(0)
-    return package, [module for module in copies if vars(module).get("time") is time]
+def _real_queue_and_program():
+    """Return them in a context that no other test uses."""
+    queue = cl.CommandQueue(cl.Context([default_queue().device]))
+    with clmem.Pool(queue) as pool:
+        return queue, pool.build(SOURCE)
 
 
-class World:
-    """With no housekeeper, nothing flushes or polls behind a test's back, and time is simulated."""
+class World(Driver):
+    """A context manager. With no worker, nothing flushes or polls unless the test calls clmem."""
 
-    def __init__(self, kind, seed=0, *, has_housekeeper=False):
-        self.cl = cl
-        self.clmem, timed_modules = _load(has_housekeeper)
-        self.device = Device(kind, seed)
-        self.clock = self.device.clock
-        if not has_housekeeper:
-            for module in timed_modules:
-                module.time = self.clock
-        self.context = cl.Context(self.device)
+    def __init__(self, kind, seed=0, *, has_worker=False):
+        queue, self.program = _real_queue_and_program()
+        super().__init__(queue, seed, kind == DISCRETE)
+        self.has_worker, self.clock = has_worker, Clock(self)
+        self.traits = traits.Traits(
+            alignment=max(queue.device.mem_base_addr_align // 8, 512 if kind == DISCRETE else 128),
+            largest_allocation=queue.device.max_mem_alloc_size,
+            has_own_memory=self.has_own_memory,
+            **_TRAITS[kind],
+        )
 
-    def queue(self, out_of_order=False):
-        return cl.CommandQueue(self.context, properties=int(out_of_order))
+    def __enter__(self):
+        self._other_states = pool_states()
+        self._patches = patches = contextlib.ExitStack()
+        patches.enter_context(mock.patch.object(traits, "traits_of", lambda device: self.traits))
+        if not self.has_worker:
+            patches.enter_context(mock.patch.object(worker, "_visit_all", lambda: False))
+            patches.enter_context(mock.patch.object(polling, "time", self.clock))
+        patches.enter_context(intercept(**self.wrappers()))
+        return self
+
+    def __exit__(self, exception_type, *rest):
+        with self._patches:
+            try:
+                if exception_type is None:
+                    self.assert_clean()
+            finally:
+                with self.lock:
+                    self.run_all()
+                for state in self.states():
+                    state.close()
+                    with self.lock:
+                        self.run_all()
+                    state.visit()
+                self.close()
+        # For the pools of other tests, whose visits it has missed.
+        worker.hurry_worker()
+
+    def states(self):
+        return [state for state in pool_states() if state not in self._other_states]
 
     def pool(self, out_of_order=False, **settings):
-        return self.clmem.Pool(self.queue(out_of_order), **settings)
-
-    def gate(self):
-        return cl.UserEvent(self.context)
+        return clmem.Pool(self.queue(out_of_order), **settings)
 
     def assert_clean(self):
         """Call once the pools are closed and their arrays dropped."""
-        if self.device.memories:
+        if self.leaks():
             gc.collect()
-        assert self.device.violations == []
-        assert [memory.size for memory in self.device.memories] == []
+        assert self.violations == []
+        assert self.leaks() == []
 
 
 class SimulatedModel(Model):
@@ -90,33 +95,45 @@ class SimulatedModel(Model):
 
     def __init__(self, world, **settings):
         self.world = world
-        super().__init__(world.cl, world.clmem, world.context, **settings)
+        super().__init__(world.context, world.program, **settings)
+
+    def new_queue(self, out_of_order):
+        return self.world.queue(out_of_order)
+
+    def new_gate(self):
+        return self.world.gate()
+
+    def fill_directly(self, *arguments):
+        return self.world.fill(*arguments)
+
+    def read_directly(self, *arguments):
+        return self.world.transfer("clEnqueueReadBuffer", *arguments)
+
+    def wait(self, event):
+        self.world.wait(self.world.objects[event.int_ptr])
 
     def expect_wait(self):
-        self.world.clock.rescue = self.open_gates
+        self.world.rescue = self.open_gates
 
     def expect_allocation(self, nbytes):
         if self.limit:
             self.expect_wait()
 
     def begin_step(self):
-        self.world.clock.rescue = None
-        self.world.clock.note_progress()
+        self.world.rescue = None
+        self.world.advance()
+        self.world.clock.restart()
 
     def perform(self, operation, seed):
-        super().perform(operation, seed)
-        assert self.world.device.violations == []
+        try:
+            super().perform(operation, seed)
+        finally:
+            assert self.world.violations == [], operation
 
     def check_statistics(self):
         super().check_statistics()
-        device = self.world.device
-        pinned = self.pool.host.stats().reserved_bytes
-        assert device.held_bytes(pinned=True) == pinned
+        assert self.world.held_bytes(pinned=True) == self.pool.host.stats().reserved_bytes
         if not self.is_checking:  # Guard bands are off the books.
             reserved = self.pool.stats().reserved_bytes
-            assert device.held_bytes() == reserved
-            assert not self.limit or device.peak_bytes <= self.limit
-
-    def close(self):
-        super().close()
-        self.world.assert_clean()
+            assert self.world.held_bytes() == reserved
+            assert not self.limit or self.world.peak_bytes <= self.limit

@@ -1,0 +1,308 @@
+"""The wrappers of the engine's OpenCL functions. Calls on other tests' objects pass through.
+
+Memory and kernels are the real driver's. It is given a command only when the `Device` runs that,
+on a queue of the wrapper's own, so it never holds a gated command or a failed event.
+"""
+
+import ctypes
+import functools
+from ctypes import c_int32, c_size_t, string_at
+
+import pyopencl as cl
+
+from ..table import NO_MEMORY, REAL, refuse
+from .device import Access, Device, Memory
+
+FAILED_WAIT_LIST = cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+_Callback = ctypes.CFUNCTYPE(None, c_size_t, c_int32, c_size_t)
+
+
+class RefusedError(Exception):
+    pass
+
+
+def words(address, count):
+    return (c_size_t * count).from_address(address)[:] if count else []
+
+
+def call_real(name, *arguments):
+    """Bytes and ctypes objects are passed by their address."""
+    copies = [ctypes.create_string_buffer(x) if isinstance(x, bytes) else x for x in arguments]
+    return REAL[name](*[x if isinstance(x, int) else ctypes.addressof(x) for x in copies])
+
+
+class Driver(Device):
+    def __init__(self, real_queue, seed, has_own_memory):
+        super().__init__(real_queue.context, seed, has_own_memory)
+        self.real_queue = real_queue
+        # With its own memory, a device finds room for a buffer only at its first command.
+        self.capacity = self.pinned_capacity = 1 << 30
+        # The call, counted from 1, that is refused with `refusal_code`.
+        self.calls_until_refusal, self.refusal_code, self.refused = 0, NO_MEMORY, None
+        self.shortages = self.callbacks_set = self.peak_bytes = self.context_references = 0
+        self.memories, self._kernel_arguments, self._last_call = [], {}, None
+
+    def wrappers(self):
+        return {name: functools.partial(self.call, name) for name in REAL}
+
+    def call(self, name, *arguments):
+        subject = words(arguments[1], 1)[0] if name == "clWaitForEvents" else arguments[0]
+        is_ours = subject in self.objects or subject == self.context.int_ptr
+        if not (is_ours or name in ("clSetKernelArg", "clBuildProgram")):
+            return REAL[name](*arguments)
+        with self.lock:
+            try:
+                if name.startswith("clRelease"):
+                    return self._release(name, subject)
+                self._count_call(name, arguments)
+                if name.startswith("clRetain"):
+                    return self._retain(name, subject)
+                return getattr(self, name, REAL[name])(*arguments) or 0
+            except RefusedError as refusal:
+                return refuse(name, arguments, *refusal.args)
+
+    def _count_call(self, name, arguments):
+        # A loop that asks about one event counts as one call.
+        last, self._last_call = self._last_call, (name, *arguments[:2])
+        if name != "clGetEventInfo" or last != self._last_call:
+            self.calls_until_refusal -= 1
+            if self.calls_until_refusal == 0:
+                self.refused = name
+                raise RefusedError(self.refusal_code)
+
+    # References. The wrapper keeps one of its own to everything, so no address is used twice.
+
+    def _retain(self, name, address):
+        if address in self.objects:
+            self.objects[address].references += 1
+        else:
+            self.context_references += 1
+        return REAL[name](address)
+
+    def _release(self, name, address):
+        thing = self.objects.get(address)
+        if thing is None:
+            self.context_references -= 1
+            return REAL[name](address)
+        assert thing.references > 0, f"{name} was called once too often."
+        thing.references -= 1
+        if name == "clReleaseCommandQueue":
+            self.flush(thing)
+        elif name == "clReleaseEvent" and not thing.references:
+            self.unseen.pop(thing, None)
+        elif name == "clReleaseMemObject" and not thing.references:
+            self.memories = [other for other in self.memories if other is not thing]
+            self.check_release(thing)
+            if thing.parent:
+                return self._release(name, thing.parent.int_ptr)
+        return REAL[name](address)
+
+    def leaks(self):
+        held = [type(thing).__name__ for thing in self.objects.values() if thing.references]
+        return held + ["Context"] * self.context_references
+
+    def close(self):
+        for thing in self.objects.values():
+            if isinstance(thing, Memory) and thing.mapped_at and not thing.references:
+                self._run("clEnqueueUnmapMemObject", thing.int_ptr, thing.mapped_at)
+        self.objects, self.gates, self.rescue = {}, [], None
+
+    def clCreateCommandQueue(self, context, device, properties, code):
+        queue = self.queue(bool(properties))
+        self._retain("clRetainCommandQueue", queue.int_ptr)
+        return queue.int_ptr
+
+    # Memory.
+
+    def held_bytes(self, *, pinned=False, backed_only=False):
+        held = [m for m in self.memories if m.is_pinned == pinned and not m.parent]
+        return sum(m.size for m in held if m.is_backed or not backed_only)
+
+    def _back(self, memory):
+        if not memory.is_backed:
+            capacity = self.pinned_capacity if memory.is_pinned else self.capacity
+            if self.held_bytes(pinned=memory.is_pinned, backed_only=True) + memory.size > capacity:
+                self.shortages += 1
+                raise RefusedError(NO_MEMORY)
+            memory.is_backed = True
+
+    def _keep(self, memory, *, is_used=False):
+        if not memory.parent and (is_used or not self.has_own_memory):
+            self._back(memory)
+        REAL["clRetainMemObject"]((memory.parent or memory).int_ptr)
+        self.memories = [*self.memories, self.add(memory)]
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes())
+        return memory.int_ptr
+
+    def clCreateBuffer(self, context, flags, size, contents, code):
+        address = REAL["clCreateBuffer"](context, flags, size, contents, code)
+        real = cl.Buffer.from_int_ptr(address, retain=False)
+        is_pinned = bool(flags & cl.mem_flags.ALLOC_HOST_PTR)
+        return self._keep(Memory(size, real, is_pinned=is_pinned), is_used=bool(contents))
+
+    def clCreateImage(self, *arguments):
+        real = cl.Image.from_int_ptr(REAL["clCreateImage"](*arguments), retain=False)
+        return self._keep(Memory(real.width * real.height * real.element_size, real))
+
+    def clCreateSubBuffer(self, address, flags, kind, region, code):
+        """The real one exists only while a kernel runs, which every driver can bear."""
+        parent, (origin, size) = self.objects[address], words(region, 2)
+        for other in self.memories:
+            overlaps = other.origin < origin + size and origin < other.origin + other.size
+            if other.parent is parent and overlaps and self.has_own_memory:
+                self.violations.append("Sub-buffers that overlap were held together.")
+        parent.references += 1
+        return self._keep(Memory(size, None, parent, origin))
+
+    # Events.
+
+    def clFlush(self, queue):
+        self.flush(self.objects[queue])
+
+    def clGetEventInfo(self, event, query, size, result, size_result):
+        command = self.objects[event]
+        if query == cl.event_info.COMMAND_EXECUTION_STATUS:
+            # The engine takes a second reference to a command's event in order to wait for it.
+            if command.queue and command.references > 1:
+                self.run_through(command.bit)
+            c_int32.from_address(result).value = self.poll(command)
+        else:
+            owner = self.context if query == cl.event_info.CONTEXT else command.queue
+            c_size_t.from_address(result).value = owner.int_ptr if owner else 0
+
+    def clWaitForEvents(self, count, events):
+        (command,) = [self.objects[event] for event in words(events, count)]
+        self.wait(command)
+        return FAILED_WAIT_LIST if command.status < 0 else 0
+
+    def clSetEventCallback(self, event, status, function, data):
+        command, callback = self.objects[event], lambda: _Callback(function)(event, 0, data)
+        self.callbacks_set += 1
+        if command.status > 0:
+            command.callbacks.append(callback)
+        else:
+            self.call_back(callback)
+
+    # Commands. `waiting` is the length of the wait list, its address, and where the event goes.
+
+    def _run(self, name, *arguments):
+        code = call_real(name, self.real_queue.int_ptr, *arguments, 0, 0, 0)
+        assert code == 0, f"{name} failed with {code}."
+        self.real_queue.finish()
+
+    def _submit(self, name, queue, waiting, accesses=(), run=None, host=None):
+        for access in accesses:
+            self._back(access.whole)
+        count, events, result = waiting
+        waits = [self.objects[event] for event in words(events, count)]
+        command = self.enqueue(name, self.objects[queue], waits, accesses, run, host)
+        if result:
+            self._retain("clRetainEvent", command.int_ptr)
+            c_size_t.from_address(result).value = command.int_ptr
+        return command
+
+    def clEnqueueMarkerWithWaitList(self, queue, *waiting):
+        self._submit("marker", queue, waiting)
+
+    def clEnqueueBarrierWithWaitList(self, queue, *waiting):
+        self._submit("barrier", queue, waiting)
+
+    def clEnqueueMapBuffer(self, queue, address, blocks, flags, start, size, *rest):
+        memory, arguments = self.objects[address], (address, 1, flags, start, size, 0, 0, 0, 0)
+        self._back(memory)
+        memory.mapped_at = REAL["clEnqueueMapBuffer"](self.real_queue.int_ptr, *arguments)
+        self._submit("map", queue, rest[:3])
+        return memory.mapped_at
+
+    def clEnqueueUnmapMemObject(self, queue, address, mapped_at, *waiting):
+        self.check_release(self.objects[address])
+
+    def clEnqueueFillBuffer(self, queue, address, pattern, size, start, nbytes, *waiting):
+        access = Access(self.objects[address], start, nbytes, writes=True)
+        arguments = ("clEnqueueFillBuffer", address, string_at(pattern, size), size, start, nbytes)
+        self._submit("fill", queue, waiting, [access], lambda: self._run(*arguments))
+
+    def clEnqueueCopyBuffer(self, queue, source, target, start, at, nbytes, *waiting):
+        read = Access(self.objects[source], start, nbytes, writes=False)
+        write = Access(self.objects[target], at, nbytes, writes=True)
+        arguments = ("clEnqueueCopyBuffer", source, target, start, at, nbytes)
+        self._submit("copy", queue, waiting, [read, write], lambda: self._run(*arguments))
+
+    def _transfer(self, name, queue, address, blocks, *rest):
+        *place, host = rest[:-3]
+        if name.endswith("Buffer"):
+            start, nbytes = place
+            extent = nbytes
+        elif name.endswith("Rect"):
+            start, (width, rows, _) = words(place[0], 1)[0], words(place[2], 3)
+            nbytes, extent = width * rows, (rows - 1) * place[3] + width
+            place[:3] = [string_at(triple, 24) for triple in place[:3]]
+        else:
+            start, nbytes, extent = 0, *[self.objects[address].size] * 2
+            place[:2] = [string_at(triple, 24) for triple in place[:2]]
+        access = Access(self.objects[address], start, extent, writes="Write" in name)
+
+        def run():
+            result = None if access.writes else ctypes.create_string_buffer(nbytes)
+            self._run(name, address, 1, *place, host if access.writes else result)
+            return result
+
+        kind = "write" if access.writes else "read"
+        command = self._submit(kind, queue, rest[-3:], [access], run, (host, nbytes))
+        if blocks:
+            self.wait(command)
+
+    clEnqueueReadBuffer = functools.partialmethod(_transfer, "clEnqueueReadBuffer")
+    clEnqueueWriteBuffer = functools.partialmethod(_transfer, "clEnqueueWriteBuffer")
+    clEnqueueReadBufferRect = functools.partialmethod(_transfer, "clEnqueueReadBufferRect")
+    clEnqueueWriteBufferRect = functools.partialmethod(_transfer, "clEnqueueWriteBufferRect")
+    clEnqueueReadImage = functools.partialmethod(_transfer, "clEnqueueReadImage")
+    clEnqueueWriteImage = functools.partialmethod(_transfer, "clEnqueueWriteImage")
+
+    def clSetKernelArg(self, kernel, index, size, value):
+        is_memory = size == ctypes.sizeof(c_size_t)
+        value = self.objects[words(value, 1)[0]] if is_memory else string_at(value, size)
+        self._kernel_arguments.setdefault(kernel, {})[index] = value
+
+    def clEnqueueNDRangeKernel(self, queue, kernel, dimensions, offset, sizes, local, *waiting):
+        """Each kernel of `support.SOURCE` writes its last buffer, four bytes to a work item."""
+        arguments, (count,) = dict(self._kernel_arguments[kernel]), words(sizes, dimensions)
+        buffers = [value for value in arguments.values() if isinstance(value, Memory)]
+        accesses = [Access(x, 0, 4 * count, writes=x is buffers[-1]) for x in buffers]
+        self._submit(
+            "kernel", queue, waiting, accesses, lambda: self._launch(kernel, count, arguments)
+        )
+
+    def _launch(self, kernel, count, arguments):
+        held = {}
+        for index, value in arguments.items():
+            if isinstance(value, Memory):
+                held[index] = value.real or value.parent.real.get_sub_region(
+                    value.origin, value.size
+                )
+                value = bytes(c_size_t(held[index].int_ptr))
+            assert call_real("clSetKernelArg", kernel, index, len(value), value) == 0
+        # PoCL compiles a kernel again for each local size.
+        self._run("clEnqueueNDRangeKernel", kernel, 1, 0, c_size_t(count), c_size_t(1))
+
+    # Commands of other code than clmem, which are never refused.
+
+    def enqueue_directly(self, name, queue, buffer, *arguments, wait_for=None):
+        """Return the command of a call that takes a queue, a buffer and then `arguments`."""
+        waits = (c_size_t * len(wait_for or ()))(*[event.int_ptr for event in wait_for or ()])
+        waiting = (len(waits), ctypes.addressof(waits), 0)
+        getattr(self, name)(queue.int_ptr, buffer.int_ptr, *arguments, *waiting)
+        return self.commands[-1]
+
+    def fill(self, queue, buffer, value, start, nbytes, wait_for=None):
+        pattern = c_int32(value)
+        place = (ctypes.addressof(pattern), 4, start, nbytes)
+        return self.enqueue_directly(
+            "clEnqueueFillBuffer", queue, buffer, *place, wait_for=wait_for
+        )
+
+    def transfer(self, name, queue, buffer, array, wait_for=None):
+        place = (0, 0, array.nbytes, array.ctypes.data)
+        command = self.enqueue_directly(name, queue, buffer, *place, wait_for=wait_for)
+        command.array = array
+        return command
