@@ -197,7 +197,8 @@ class Model:
     def check_statistics(self):
         stats, host, owners = self.pool.stats(), self.pool.host.stats(), self.owners()
         assert stats.requested_bytes == sum(item.nbytes for item in owners)
-        assert self.pool.active_blocks == sum(item.nbytes > 0 for item in owners)
+        # A buffer that was resized to nothing keeps its block.
+        assert sum(item.nbytes > 0 for item in owners) <= self.pool.active_blocks <= len(owners)
         if all(item.kind != "lent" and item.handle is not None for item in owners):
             assert stats.live_bytes == sum(item.handle.capacity_bytes for item in owners)
         arrays = [array for reference in self.pinned if (array := reference()) is not None]

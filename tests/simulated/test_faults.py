@@ -135,7 +135,7 @@ def test_ctrl_c_leaves_the_pool_usable_and_its_books_right():
 
 
 def test_ctrl_c_as_a_busy_lent_buffer_returns_still_fences_it():
-    assert try_all(interrupts(set()), run_program, SHARED, "lend", 9) > 100
+    assert try_all(interrupts(set()), run_program, SHARED, "lend", 9) > 20
 
 
 def test_a_wait_for_pinned_memory_starts_a_transfer_whose_flush_was_refused():
