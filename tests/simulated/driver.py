@@ -98,7 +98,8 @@ class Driver(Device):
         return REAL[name](address)
 
     def leaks(self):
-        held = [type(thing).__name__ for thing in self.objects.values() if thing.references]
+        with self.lock:
+            held = [type(x).__name__ for x in list(self.objects.values()) if x.references]
         return held + ["Context"] * self.context_references
 
     def close(self):

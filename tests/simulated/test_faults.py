@@ -10,8 +10,8 @@ import pytest
 import clmem
 
 from ..model import EFFORT
-from ..support import KiB
-from ..table import NO_MEMORY
+from ..support import KiB, MiB
+from ..table import NO_MEMORY, intercept
 from .troubles import Interrupt, Refusal
 from .world import DISCRETE, SHARED, SimulatedModel, World
 
@@ -100,7 +100,7 @@ def try_all(troubles, run, *arguments):
         try:
             run(trouble, *arguments)
         except Exception as error:
-            raise AssertionError(f"{arguments}: {trouble}") from error
+            raise AssertionError(f"{run.__name__}{arguments}: {trouble}") from error
         if trouble.place is None:
             return count
 
@@ -138,8 +138,28 @@ def test_ctrl_c_as_a_busy_lent_buffer_returns_still_fences_it():
     assert try_all(interrupts(set()), run_program, SHARED, "lend", 9) > 20
 
 
-def test_a_wait_for_pinned_memory_starts_a_transfer_whose_flush_was_refused():
-    assert try_all(refusals(22), run_program, DISCRETE, "transfer", 22) > 20
+def test_a_wait_for_pinned_memory_starts_a_transfer_whose_flush_was_refused(world):
+    with world.pool(host_limit=4 * KiB) as pool:
+        buffer, array = pool.empty(KiB, np.int32), pool.host.zeros(KiB, np.int32)
+        with intercept(clFlush=lambda queue: INVALID_VALUE), pytest.raises(clmem.DeviceError):
+            buffer.write_async(array)
+        del array
+        assert not pool.host.zeros(KiB, np.int32).any()
+
+
+def write_in_pieces(trouble, array):
+    with World(DISCRETE) as world, world.pool(out_of_order=True, check=False) as pool:
+        buffer = pool.empty(array.shape, array.dtype)
+        trouble.attempt(world, buffer.write, array)
+        # It takes the same pinned memory, unless that is still being sent.
+        other = pool.upload(array[::-1])
+        assert trouble.place or np.array_equal(buffer.read(), array)
+        assert np.array_equal(other.read(), array[::-1])
+
+
+def test_a_refusal_between_the_pieces_of_a_large_write_corrupts_nothing(monkeypatch):
+    monkeypatch.setattr("clmem.memory.settings.copy_threads", lambda: 2)
+    assert try_all(refusals(0), write_in_pieces, np.arange(MiB, dtype=np.int32)) > 10
 
 
 def test_a_refusal_while_opening_or_closing_leaks_nothing(kind):
@@ -148,3 +168,20 @@ def test_a_refusal_while_opening_or_closing_leaks_nothing(kind):
 
 def test_ctrl_c_while_opening_or_closing_leaks_nothing():
     assert try_all(interrupts(set()), open_and_close, DISCRETE) > 100
+
+
+def add_a_queue_while_lending(trouble, kind):
+    with World(kind) as world, world.pool(check=False) as pool:
+        world.eagerness, queue = 0, world.queue()
+        pool.zeros(256, np.int32).release()
+        lent = pool(1024)
+        world.fill(pool.queue, pool(4096), 1, 0, 4096)
+        trouble.attempt(world, pool.add_queue, queue)
+        pool.add_queue(queue)
+        world.fill(queue, lent, 2, 0, 1024)
+        pool.empty(1024, np.int32).fill(3, queue=queue)
+        lent.release()
+
+
+def test_a_queue_that_is_added_again_after_a_refusal_is_ordered_behind_lent_blocks(kind):
+    assert try_all(refusals(0), add_a_queue_while_lending, kind) > 3

@@ -43,3 +43,15 @@ def test_a_small_write_does_not_wait(world):
         buffer.write(np.ones(256, np.int32), wait_for=[gate])
         open_gate(gate)
         assert buffer.read().all()
+
+
+@pytest.mark.parametrize("is_retired", [False, True])
+def test_a_trim_ends_with_no_worker_once_another_pool_has_sent_the_array(world, is_retired):
+    with world.pool() as owner, world.pool() as other:
+        gate = world.gate()
+        other.empty(256, np.int32).write_async(owner.host.zeros(256, np.int32), wait_for=[gate])
+        owner.host.trim()
+        world.run_all()
+        if is_retired:
+            other.finish()
+        assert owner.host.stats().reserved_bytes == world.held_bytes(pinned=True) == 0

@@ -9,6 +9,7 @@ import pytest
 import clmem
 
 from ..support import KiB, open_gate
+from .device import FAILED
 
 SIZE = 16 * KiB
 COUNT = SIZE // 4
@@ -129,3 +130,15 @@ def test_a_refusal_to_pin_climbs_the_ladder(world, pool):
     pool.host.on_pressure(lambda shortfall: cache.pop())
     assert not pool.host.zeros(2 * COUNT, np.int32).any()
     assert cache == []
+
+
+def test_a_gate_that_fails_while_memory_is_sought_is_kept_out_of_the_wait_list(world, pool):
+    cache, gate = fill_the_device(pool), world.gate()
+
+    def give_up(shortfall):
+        gate.set_status(FAILED)
+        cache.clear()
+
+    pool.on_pressure(give_up)
+    with pytest.raises(clmem.DeviceError, match="failed with status"):
+        pool.empty(COUNT, np.int32).fill(1, wait_for=[gate])

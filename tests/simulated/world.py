@@ -6,11 +6,11 @@ import gc
 from unittest import mock
 
 import pyopencl as cl
+from clmem.engine.state import pool_states
 
 import clmem
 from clmem.devices import default_queue, traits
 from clmem.engine import worker
-from clmem.engine.state import pool_states
 from clmem.memory import polling
 
 from ..model import Model
@@ -28,18 +28,19 @@ _TRAITS = {
 
 
 @functools.cache
-def _real_queue_and_program():
-    """Return them in a context that no other test uses."""
-    queue = cl.CommandQueue(cl.Context([default_queue().device]))
+def _real_objects():
+    """Return a context that no other test uses, with a queue and a program in it."""
+    context = cl.Context([default_queue().device])
+    queue = cl.CommandQueue(context)
     with clmem.Pool(queue) as pool:
-        return queue, pool.build(SOURCE)
+        return context, queue, pool.build(SOURCE)
 
 
 class World(Driver):
     """A context manager. With no worker, nothing flushes or polls unless the test calls clmem."""
 
     def __init__(self, kind, seed=0, *, has_worker=False):
-        queue, self.program = _real_queue_and_program()
+        _, queue, self.program = _real_objects()
         super().__init__(queue, seed, kind == DISCRETE)
         self.has_worker, self.clock = has_worker, Clock(self)
         self.traits = traits.Traits(
@@ -86,8 +87,8 @@ class World(Driver):
         """Call once the pools are closed and their arrays dropped."""
         if self.leaks():
             gc.collect()
-        assert self.violations == []
-        assert self.leaks() == []
+        assert not self.violations, self.violations
+        assert not self.leaks(), self.leaks()
 
 
 class SimulatedModel(Model):
@@ -128,7 +129,7 @@ class SimulatedModel(Model):
         try:
             super().perform(operation, seed)
         finally:
-            assert self.world.violations == [], operation
+            assert not self.world.violations, (operation, self.world.violations)
 
     def check_statistics(self):
         super().check_statistics()
