@@ -1,7 +1,7 @@
 """Runs commands no sooner than it must, one at a time, and in any legal order.
 
-A command runs only after its queue was flushed, and only inside a call from the host, so a seed
-decides the order. Whatever is undefined goes to `violations`, whether or not this order shows it.
+A command runs only after its queue was flushed, and only inside a call from the host. A seed picks
+among those that may run. Whatever is undefined goes to `violations`, even if this order hides it.
 """
 
 import ctypes

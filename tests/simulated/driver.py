@@ -4,6 +4,8 @@ Memory and kernels are the real driver's. It is given a command only when the `D
 on a queue of the wrapper's own, so it never holds a gated command or a failed event.
 """
 
+# ruff: noqa: N802, N815 (a wrapper has the name of its OpenCL function)
+
 import ctypes
 import functools
 from ctypes import c_int32, c_size_t, string_at
