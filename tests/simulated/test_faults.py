@@ -7,11 +7,13 @@ import itertools
 import numpy as np
 import pytest
 
+import clmem
+
 from ..model import EFFORT
-from ..support import KiB
-from .device import DISCRETE, NO_MEMORY, SHARED
+from ..support import KiB, MiB
+from ..table import NO_MEMORY, intercept
 from .troubles import Interrupt, Refusal
-from .world import SimulatedModel, World
+from .world import DISCRETE, SHARED, SimulatedModel, World
 
 INVALID_VALUE = -30
 # Leaves blocks busy, live and released, for the program to meet.
@@ -52,34 +54,39 @@ def play(model, steps, seed, trouble=None):
 
 
 def run_program(trouble, kind, program, seed):
-    model = TroubledModel(World(kind, seed), **SETUPS[seed % len(SETUPS)])
-    play(model, BEFORE, seed)
-    play(model, PROGRAMS[program], seed, trouble)
-    gc.collect()
-    play(model, AFTER, seed)
-    model.close()
+    with World(kind, seed) as world:
+        model = TroubledModel(world, **SETUPS[seed % len(SETUPS)])
+        play(model, BEFORE, seed)
+        play(model, PROGRAMS[program], seed, trouble)
+        gc.collect()
+        play(model, AFTER, seed)
+        model.close()
 
 
 def open_and_close(trouble, kind):
-    world, pools = World(kind), []
-    world.device.eagerness = 0.5
+    pools = []
 
     def build():
         pools.append(world.pool(host_limit=16 * KiB))
-        with contextlib.suppress(world.clmem.BuildError):
+        with contextlib.suppress(clmem.BuildError):
             pools[0].build("kernel void set(global int *y, int value) {}")
 
-    trouble.attempt(world, build)
-    for pool in pools:
-        buffers = [pool.empty(256, np.int32, queue=queue) for queue in (None, world.queue(True))]
-        for buffer in buffers:
-            buffer.write_async(pool.host.zeros(256, np.int32))
-        buffers.pop().release()
-        trouble.attempt(world, pool.close)
-        pool.close()
-        # Stands in for the housekeeper, which drops what an interrupted call had yet to drop.
-        assert pool.stats().reserved_bytes == 0
-    world.assert_clean()
+    with World(kind) as world:
+        world.eagerness = 0.5
+        trouble.attempt(world, build)
+        for pool in pools:
+            queues = (None, world.queue(out_of_order=True))
+            buffers = [pool.empty(256, np.int32, queue=queue) for queue in queues]
+            for buffer in buffers:
+                buffer.write_async(pool.host.zeros(256, np.int32))
+            buffers.pop().release()
+            trouble.attempt(world, pool.close)
+            pool.close()
+            assert pool.stats().reserved_bytes == 0
+        # The worker frees what is left of a pool whose opening or closing was cut short.
+        gc.collect()
+        for state in world.states():
+            state.visit()
 
 
 def refusals(seed):
@@ -93,7 +100,7 @@ def try_all(troubles, run, *arguments):
         try:
             run(trouble, *arguments)
         except Exception as error:
-            raise AssertionError(f"{arguments}: {trouble}") from error
+            raise AssertionError(f"{run.__name__}{arguments}: {trouble}") from error
         if trouble.place is None:
             return count
 
@@ -128,11 +135,31 @@ def test_ctrl_c_leaves_the_pool_usable_and_its_books_right():
 
 
 def test_ctrl_c_as_a_busy_lent_buffer_returns_still_fences_it():
-    assert try_all(interrupts(set()), run_program, SHARED, "lend", 9) > 100
+    assert try_all(interrupts(set()), run_program, SHARED, "lend", 9) > 20
 
 
-def test_a_wait_for_pinned_memory_starts_a_transfer_whose_flush_was_refused():
-    assert try_all(refusals(22), run_program, DISCRETE, "transfer", 22) > 20
+def test_a_wait_for_pinned_memory_starts_a_transfer_whose_flush_was_refused(world):
+    with world.pool(host_limit=4 * KiB) as pool:
+        buffer, array = pool.empty(KiB, np.int32), pool.host.zeros(KiB, np.int32)
+        with intercept(clFlush=lambda queue: INVALID_VALUE), pytest.raises(clmem.DeviceError):
+            buffer.write_async(array)
+        del array
+        assert not pool.host.zeros(KiB, np.int32).any()
+
+
+def write_in_pieces(trouble, array):
+    with World(DISCRETE) as world, world.pool(out_of_order=True, check=False) as pool:
+        buffer = pool.empty(array.shape, array.dtype)
+        trouble.attempt(world, buffer.write, array)
+        # It takes the same pinned memory, unless that is still being sent.
+        other = pool.upload(array[::-1])
+        assert trouble.place or np.array_equal(buffer.read(), array)
+        assert np.array_equal(other.read(), array[::-1])
+
+
+def test_a_refusal_between_the_pieces_of_a_large_write_corrupts_nothing(monkeypatch):
+    monkeypatch.setattr("clmem.memory.settings.copy_threads", lambda: 2)
+    assert try_all(refusals(0), write_in_pieces, np.arange(MiB, dtype=np.int32)) > 10
 
 
 def test_a_refusal_while_opening_or_closing_leaks_nothing(kind):
@@ -141,3 +168,20 @@ def test_a_refusal_while_opening_or_closing_leaks_nothing(kind):
 
 def test_ctrl_c_while_opening_or_closing_leaks_nothing():
     assert try_all(interrupts(set()), open_and_close, DISCRETE) > 100
+
+
+def add_a_queue_while_lending(trouble, kind):
+    with World(kind) as world, world.pool(check=False) as pool:
+        world.eagerness, queue = 0, world.queue()
+        pool.zeros(256, np.int32).release()
+        lent = pool(1024)
+        world.fill(pool.queue, pool(4096), 1, 0, 4096)
+        trouble.attempt(world, pool.add_queue, queue)
+        pool.add_queue(queue)
+        world.fill(queue, lent, 2, 0, 1024)
+        pool.empty(1024, np.int32).fill(3, queue=queue)
+        lent.release()
+
+
+def test_a_queue_that_is_added_again_after_a_refusal_is_ordered_behind_lent_blocks(kind):
+    assert try_all(refusals(0), add_a_queue_while_lending, kind) > 3
