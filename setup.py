@@ -21,6 +21,9 @@ DIRECTIVES = {
     "binding": False,
     "boundscheck": False,
     "cdivision": True,
+    # Gives stubtest the signatures to compare.
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
 }
 
 

@@ -18,8 +18,8 @@ from inputs import Inputs
 from peers import FACTOR, SOURCE, Floats
 
 import clmem
-from clmem.sizes import format_size
 from clmem.diagnostics.traces.reader import read_trace
+from clmem.sizes import format_size
 
 Step = Callable[[Floats], Floats]
 

@@ -1,8 +1,9 @@
-"""Where the time of one small round goes: each step through clmem, and as bare driver calls."""
+"""Where the time of the smallest calls goes, beside what pyopencl takes for their parts."""
 
 from __future__ import annotations
 
 import argparse
+import statistics
 import time
 import warnings
 from collections.abc import Callable
@@ -10,22 +11,33 @@ from collections.abc import Callable
 import numpy as np
 import peers
 import pyopencl as cl
+from harness import PEER
 from peers import FACTOR, SOURCE
-from pyopencl._cl import _enqueue_read_buffer as read_buffer
-from pyopencl._cl import _enqueue_write_buffer as write_buffer
 
 import clmem
-from clmem.driver import STATUS
 
 COUNT = 1024
+SAMPLES = 15
 now = time.perf_counter
 
 
-def show(title: str, steps: list[str], play: Callable[[], list[float]], rounds: int) -> None:
-    medians = np.median([np.diff(play()) for _ in range(rounds)], axis=0) * 1e6
-    print(f"{title}: {medians.sum():.1f} µs")
-    for step, median in zip(steps, medians, strict=True):
-        print(f"  {step:44}{median:6.1f}")
+def show(title: str, microseconds: dict[str, float]) -> None:
+    print(title)
+    for name, median in microseconds.items():
+        print(f"  {name:52}{median:7.2f} µs")
+
+
+def by_turns(pool: clmem.Pool, calls: dict[str, Callable[[], object]], count: int) -> dict:
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(SAMPLES):
+        for name, call in calls.items():
+            started = now()
+            for _ in range(count):
+                call()
+            pool.finish()
+            pool.queue.finish()
+            samples[name].append((now() - started) / count * 1e6)
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def main() -> None:
@@ -33,14 +45,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3000)
     rounds = parser.parse_args().rounds
     warnings.simplefilter("ignore", cl.CompilerWarning)
-    pool, array = clmem.Pool(check=False), np.ones(COUNT, np.float32)
-    queue, kernel = pool.queue, pool.build(SOURCE).scale
-    plain = peers.typed_kernel(cl.Program(pool.context, SOURCE).build())
-    source, target = (cl.Buffer(pool.context, cl.mem_flags.READ_WRITE, array.nbytes) for _ in "xy")
-    plain.set_args(source, target, FACTOR)
-    result = peers.pinned(queue, COUNT)
 
-    def through_clmem() -> list[float]:
+    pool, array = clmem.Pool(check=False), np.ones(COUNT, np.float32)
+    queue, kernel, peer = pool.queue, pool.build(SOURCE).scale, peers.allocators(pool.queue)[PEER]
+    plain = peers.typed_kernel(cl.Program(pool.context, SOURCE).build())
+    source, target, x, y = peer(4 * COUNT), peer(4 * COUNT), pool.upload(array), pool.upload(array)
+    address = (event := pool.run(kernel, 64, x, y, FACTOR)).int_ptr
+    print(queue.device.name.strip())
+
+    def one_round() -> list[float]:
         marks = [now()]
         x = pool.upload(array)
         marks.append(now())
@@ -54,25 +67,28 @@ def main() -> None:
         x.release()
         return [*marks, now()]
 
-    def bare() -> list[float]:
-        marks = [now()]
-        events = [write_buffer(queue, source, array, 0, None, False)]
-        marks.append(now())
-        events.append(cl.enqueue_nd_range_kernel(queue, plain, (COUNT,), None))
-        marks.append(now())
-        events.append(read_buffer(queue, target, result, 0, None, False))
-        events[-1].wait()
-        marks.append(now())
-        if any(event.get_info(STATUS) for event in events[:2]):
-            raise SystemExit("A command failed.")
-        marks.append(now())
-        events.clear()
-        return [*marks, now()]
+    medians = np.median([np.diff(one_round()) for _ in range(rounds)], axis=0) * 1e6
+    steps = ("upload", "empty", "run", "read", "release twice")
+    show("A round of 4 KiB", dict(zip(steps, medians, strict=True)))
 
-    print(queue.device.name.strip())
-    show("clmem", ["upload", "empty", "run", "read", "release twice"], through_clmem, rounds)
-    steps = ["write", "launch", "read and wait", "ask whether the first two failed", "drop events"]
-    show("The driver calls that it makes", steps, bare, rounds)
+    launches = {
+        "pool.run": lambda: pool.run(kernel, 64, x, y, FACTOR),
+        "a typed pyopencl call": lambda: plain(queue, (64,), None, source, target, FACTOR),
+        "the enqueue alone, with no argument set": (
+            lambda: cl.enqueue_nd_range_kernel(queue, plain, (64,), None)
+        ),
+        "wrapping an event, as pool.run must": lambda: cl.Event.from_int_ptr(address),
+    }
+    show("A launch", by_turns(pool, launches, rounds))
+    del event
+
+    allocations = {
+        "empty and release": lambda: pool.empty(COUNT, np.float32).release(),
+        "the same of size zero: a handle and no block": lambda: pool.empty(0, np.float32).release(),
+        PEER: lambda: peer(4 * COUNT).release(),
+        "the timing loop alone": lambda: None,
+    }
+    show("An allocation", by_turns(pool, allocations, 10 * rounds))
 
 
 if __name__ == "__main__":

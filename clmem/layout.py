@@ -38,6 +38,11 @@ def element_of(dtype: np.dtype[Any]) -> str | None:
     return _ELEMENTS.get(dtype)
 
 
+def element_number(name: str | None) -> int:
+    """Return the engine's number for an OpenCL scalar type, or 0 for none."""
+    return 0 if name is None else list(SCALAR_DTYPES).index(name) + 1
+
+
 def dtype_name(dtype: np.dtype[Any]) -> str:
     if vector := cltypes.vec_type_to_scalar_and_count.get(dtype):
         return f"{element_of(dtype)}{vector[1]}"

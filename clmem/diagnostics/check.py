@@ -36,6 +36,7 @@ class CheckedEngine(Engine):
         self._inspector = Inspector(2 * guard)
         self._serials = itertools.count()
 
+    @sheds_frames
     def allocate(
         self,
         cls: type[H],
@@ -53,6 +54,7 @@ class CheckedEngine(Engine):
             paint(self, handle, notes, 0)
         return handle
 
+    @sheds_frames
     def lend(self, nbytes: int) -> Handle:
         self._inspector.inspect_returned(self)
         self._inspector.review(self)

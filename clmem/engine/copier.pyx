@@ -3,7 +3,7 @@
 cimport cython
 from libc.string cimport memcpy
 
-from .system cimport Signal, free_signal, new_signal, set_signal, wait_for_signal
+from .system cimport Signal, free_signal, is_finalizing, new_signal, set_signal, wait_for_signal
 
 import threading
 
@@ -14,6 +14,7 @@ cdef int64_t FREES_GIL_FROM = 256 << 10
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class Helper:
     """The state of a thread that copies one piece at a time, and never needs the GIL for it."""
 
@@ -56,7 +57,7 @@ cdef class Copier:
     cdef list take_helpers(self, int64_t nbytes):
         """Return the helpers for a copy, or None if this thread is to make it alone."""
         cdef Py_ssize_t wanted = min(self.most_threads, nbytes // SMALLEST_PIECE) - 1
-        if nbytes < PARALLEL_FROM or self.is_taken or self.is_closed:
+        if nbytes < PARALLEL_FROM or self.is_taken or self.is_closed or is_finalizing():
             return None
         self.is_taken = True
         try:

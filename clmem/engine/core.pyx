@@ -12,7 +12,7 @@ from .layouts cimport layout_like, layout_of
 from .operations cimport Copy, Fill, gates_of, queue_of
 from .ordering cimport DeviceBlock
 from .pinning cimport allocate_pinned
-from .system cimport is_forked, wake_worker
+from .system cimport is_finalizing, is_forked, wake_worker
 from .tracker cimport failure_error
 from .transfers cimport as_array, assign, receive, send, start_transfer
 from .waiting cimport wait_for_all
@@ -241,6 +241,8 @@ cdef class Engine:
         state.close()
         if waits:
             wait_for_all(state)  # For other threads' work.
+        # No other thread runs once the interpreter is ending.
+        if waits and not is_finalizing():
             state.copier.join()
             if state.free_if_done():
                 worker.join_if_idle()

@@ -110,6 +110,7 @@ cdef class PinnedRange(Block):
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class Owner:
     """The end of every view's ``base`` chain."""
 

@@ -146,6 +146,7 @@ def lent_blocks(engine, bint unreturned):
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class MoveToFront(Operation):
     cdef Memory memory
 

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from ..layout import SCALAR_DTYPES, checked_layout, describe_layout, element_of
+from ..layout import checked_layout, describe_layout, element_number, element_of
 
 cnp.import_array()
 
@@ -28,7 +28,7 @@ cdef frozenset NUMPY_REALS = frozenset((np.float16, np.float32, np.float64))
 
 
 cdef Element element_named(name) except *:
-    return NO_ELEMENT if name is None else <Element><int>(list(SCALAR_DTYPES).index(name) + 1)
+    return <Element><int>element_number(name)
 
 
 cdef int64_t plain_integer(value) except? -1:

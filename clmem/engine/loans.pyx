@@ -50,6 +50,7 @@ def lent_region(cls, Handle loan not None, cut, nbytes):
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class Borrow(Marker):
     """A barrier that counts as a write, and makes a loan of the block."""
 
@@ -77,6 +78,7 @@ cdef Handle borrow(Handle buffer, queue):
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class EndOfBorrow(Marker):
     """The first marker covers the borrower's commands, and the second makes them a write."""
 

@@ -35,6 +35,7 @@ cdef bint resize_in_place(Handle buffer, Layout layout, bint preserve) except -1
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class Move(Copy):
     """Copies what is worth keeping, and trades the blocks under the same hold of the lock."""
 

@@ -54,6 +54,8 @@ cdef class Queue:
     cdef FreeList busy_elsewhere
     # Once the user has dropped the queue, a marker behind all that they put on it.
     cdef Command last_marker
+    # Whether it has been put behind the earlier uses of lent blocks, which a driver may refuse.
+    cdef bint is_ordered
 
     cdef void append(self, Command command) noexcept
     cdef void remove(self, Command command) noexcept

@@ -119,21 +119,21 @@ cdef class Returns:
     cdef Queue learn_queue(self, address):
         cdef Queue queue = self.known_queues.get(address)
         cdef DeviceBlock block
-        if queue is not None:
-            queue.last_marker = None
-            return queue
-        if len(self.known_queues) > self.review_above:
-            self.tracker.retire_all()
-            self.forget_dropped_queues()
-            self.review_above = 2 * len(self.known_queues) + 8
-        queue = self.known_queues[address] = retain_queue(<cl_queue><size_t>address)
-        self.tracker.queues.append(queue)
+        if queue is None:
+            if len(self.known_queues) > self.review_above:
+                self.tracker.retire_all()
+                self.forget_dropped_queues()
+                self.review_above = 2 * len(self.known_queues) + 8
+            queue = self.known_queues[address] = retain_queue(<cl_queue><size_t>address)
+            self.tracker.queues.append(queue)
+        queue.last_marker, queue.is_ordered = None, False
         self.note_queues()
         if self.has_lent:
             # Buffers that were lent while busy were ordered only on the queues known then.
             self.tracker.hold_back(
                 queue, [block for block in self.inventory.owned_blocks() if block.is_lent]
             )
+        queue.is_ordered = True
         return queue
 
     cdef forget_dropped_queues(self):

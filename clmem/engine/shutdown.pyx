@@ -5,6 +5,7 @@ module's finalizers, and when no daemon thread can make another call. Until then
 ever. Nothing here may need a module, since they are all gone by then.
 """
 
+cimport cython
 from cpython.time cimport monotonic
 
 from .opencl cimport api
@@ -59,6 +60,7 @@ cdef release_queues():
             api.ReleaseCommandQueue((<Queue>queue).queue)
 
 
+@cython.internal
 cdef class Shutdown:
     def __dealloc__(self):
         if is_forked():

@@ -69,7 +69,7 @@ cdef class PoolState:
             )
         address = wrapper.int_ptr
         cdef Queue queue = self.returns.known_queues.get(address)
-        if queue is not None and queue.last_marker is None:
+        if queue is not None and queue.is_ordered and queue.last_marker is None:
             return queue
         self.require_open()
         if address_of(wrapper.context) != self.context or address_of(wrapper.device) != self.device:
@@ -169,9 +169,14 @@ cdef class PoolState:
                 state.lock.acquire()
                 try:
                     state.tracker.retire_all()
-                    self.heap.continue_trim()
                 finally:
                     state.unlock()
+        if self.heap.keep >= 0:
+            self.lock.acquire()
+            try:
+                self.heap.continue_trim()
+            finally:
+                self.unlock()
 
     cpdef close(self):
         """Kill the handles, and free each block now or when its commands end."""

@@ -70,6 +70,11 @@ cdef class Tracker:
                 status = earlier.failed_status()
                 if status:
                     raise failure_error(describe_status(status))
+        # Again, since a wait for memory may have come after the caller's own check.
+        for gate in command.gates or ():
+            status = status_of((<Event>gate).event)
+            if status < 0:
+                raise failure_error(describe_status(status))
         command.after = [earlier for earlier in after or () if earlier.event != NULL] or None
         cdef Py_ssize_t room = len(command.after or ()) + len(command.gates or ())
         self.reserve(room)

@@ -52,6 +52,7 @@ cpdef cnp.ndarray as_array(value, str caller):
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class Transfer(Operation):
     """One copy between contiguous host memory and a handle."""
 
@@ -180,6 +181,7 @@ cdef bint stage(Transfer transfer, cnp.ndarray array, int64_t at, int64_t nbytes
 
 
 @cython.final
+@cython.internal
 cdef class Pieces:
     """Sends each piece as soon as it is staged, while the later ones are still being copied."""
 

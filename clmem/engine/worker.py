@@ -7,6 +7,7 @@ and with none in flight it sleeps for good. Nothing that a user calls depends on
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 
 from .state import pool_states
@@ -27,7 +28,7 @@ def start() -> None:
     """Call once a new pool's state is listed."""
     global _thread
     with _lock:
-        if _thread is None:
+        if _thread is None and not sys.is_finalizing():
             thread = threading.Thread(target=_run, name="clmem-worker", daemon=True)
             # Some Pythons start no thread from an exit handler.
             with contextlib.suppress(RuntimeError):

@@ -9,15 +9,18 @@ from ..support import ROOT, python
 # Runs a group with one of clmem's calls doing nothing, once the warm-up has left right results.
 SABOTAGE = """
 import sys
-import clmem.transfer, compare, harness
+import clmem, compare, harness
 
 holder, name = eval(sys.argv.pop(1))
 sample, samples = harness._sample, []
 
+def no_upload(pool, array, queue):
+    return pool.empty(array.shape, array.dtype, queue=queue)
+
 def sabotaged(case, contender, count):
     samples.append(contender)
     if samples.count("clmem") > 3:
-        setattr(holder, name, lambda *arguments, **keywords: None)
+        setattr(holder, name, no_upload if name == "upload" else lambda *_, **__: None)
     return sample(case, contender, count)
 
 harness._sample = sabotaged
@@ -48,7 +51,7 @@ def test_every_case_runs_and_is_charted(tmp_path):
     ("group", "call"),
     [
         ("launch", "clmem.Pool, 'run'"),
-        ("drift", "clmem.transfer, 'send'"),
+        ("drift", "clmem.Pool, 'upload'"),
         ("drift", "clmem.Pool, 'run'"),
         ("traces", "clmem.Buffer, 'fill'"),
     ],
@@ -64,4 +67,4 @@ def test_the_profile_of_a_small_round_runs():
     run = python(ROOT / "benchmarks/steps.py", "--rounds", 3)
     assert run.returncode == 0, run.stderr
     assert "upload" in run.stdout
-    assert "drop events" in run.stdout
+    assert "no block" in run.stdout

@@ -174,9 +174,10 @@ class Driver(Device):
             c_size_t.from_address(result).value = owner.int_ptr if owner else 0
 
     def clWaitForEvents(self, count, events):
-        (command,) = [self.objects[event] for event in words(events, count)]
-        self.wait(command)
-        return FAILED_WAIT_LIST if command.status < 0 else 0
+        commands = [self.objects[event] for event in words(events, count)]
+        for command in commands:
+            self.wait(command)
+        return FAILED_WAIT_LIST if any(command.status < 0 for command in commands) else 0
 
     def clSetEventCallback(self, event, status, function, data):
         command, callback = self.objects[event], lambda: _Callback(function)(event, 0, data)
