@@ -6,6 +6,7 @@ the tests run each once.
 
 import atexit
 import contextlib
+import ctypes
 import os
 import random
 import subprocess
@@ -43,7 +44,7 @@ def case(function):
 
 
 def make_pool(queue=None, **settings):
-    # Imported late, so that a case can register an exit handler that runs after clmem's.
+    # Imported late, so that a case can register an exit handler before clmem is loaded.
     import clmem
 
     return clmem.Pool(queue, **settings)
@@ -72,26 +73,30 @@ def start_spinning(pool, seconds=None):
     while measure(rounds) < 0.01:
         rounds *= 4
     rounds = int(rounds * seconds / min(measure(rounds), measure(rounds)))
+    result = pool.zeros(1, np.uint32)
     pool.finish()
-    with until_a_callback_is_armed():
-        event = pool.run(spin, 1, pool.zeros(1, np.uint32), stop, rounds)
-        pool.queue.flush()
-    return event, flag
+    return see_a_callback_armed(pool, partial(pool.run, spin, 1, result, stop, rounds)), flag
 
 
-@contextlib.contextmanager
-def until_a_callback_is_armed(seconds=0.5):
-    """Not for ever: on some drivers clmem arms none on a command that is held back."""
-    armed, set_callback = threading.Event(), cl.Event.set_callback
+def see_a_callback_armed(pool, enqueue):
+    """Return the event that `enqueue` gives, once a callback is set or the event has ended."""
+    from clmem.engine import opencl
 
+    word, functions, armed = ctypes.c_size_t, opencl.driver_functions(), threading.Event()
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, word, ctypes.c_int32, word, word)
+
+    @prototype
     def spy(*arguments):
-        set_callback(*arguments)
         armed.set()
+        return prototype(functions["clSetEventCallback"])(*arguments)
 
-    cl.Event.set_callback = spy
-    yield
-    armed.wait(seconds)
-    cl.Event.set_callback = set_callback
+    opencl.use_functions(functions | {"clSetEventCallback": ctypes.cast(spy, ctypes.c_void_p)})
+    event = enqueue()
+    while not armed.wait(0.01) and event.command_execution_status > 0:
+        pass
+    opencl.use_functions(functions)
+    pool.stats()  # It takes the pool's lock, so the worker has left the spy.
+    return event
 
 
 class DuringShutdown:
@@ -116,13 +121,15 @@ def hold_back_transfers(pool):
     pinned = pool.host.zeros(COUNT, np.int32)
     pool.run(add, COUNT, buffer, 1)
     pool.finish()
-    with until_a_callback_is_armed(0.2):
-        buffer.write_async(np.ones(COUNT, np.int32), wait_for=[gate])
-        pool.run(add, COUNT, buffer, 1)
-        buffer.read_async(pinned)
-        event = buffer.read_async(np.empty(COUNT, np.int32), queue=cl.CommandQueue(pool.context))
-        buffer.release()
-    return gate, event
+
+    def enqueue():
+        with buffer:
+            buffer.write_async(np.ones(COUNT, np.int32), wait_for=[gate])
+            pool.run(add, COUNT, buffer, 1)
+            buffer.read_async(pinned)
+            return buffer.read_async(np.empty(COUNT, np.int32), queue=cl.CommandQueue(pool.context))
+
+    return gate, see_a_callback_armed(pool, enqueue)
 
 
 @case

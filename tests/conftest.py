@@ -17,13 +17,16 @@ def pytest_addoption(parser):
     )
 
 
-def stage_transfers(monkeypatch):
+def change_traits(monkeypatch, **changes):
+    """Pools made from here on take their driver to have these traits."""
     traits_of = traits.traits_of
     monkeypatch.setattr(
-        traits,
-        "traits_of",
-        lambda device: dataclasses.replace(traits_of(device), has_own_memory=True),
+        traits, "traits_of", lambda device: dataclasses.replace(traits_of(device), **changes)
     )
+
+
+def stage_transfers(monkeypatch):
+    change_traits(monkeypatch, has_own_memory=True)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Each kind of pooled memory behind one face, for the tests that they must all pass."""
+"""Each kind of pooled memory behind one interface, for the tests that they must all pass."""
 
 import math
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from clmem.pool import engine_of
+
 ROOT = Path(__file__).resolve().parent.parent
 KiB, MiB = 1 << 10, 1 << 20
 
@@ -38,6 +40,11 @@ def eventually(condition, seconds=20):
             return False
         time.sleep(0.002)
     return True
+
+
+def books_of(pool):
+    """Return the pool's counters as they stand. `stats` would bring them up to date first."""
+    return engine_of(pool).state.cache
 
 
 def python(*arguments, timeout=90, env=None, cwd=None):

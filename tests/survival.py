@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import inspect
 import os
+import signal
 import sys
 import threading
 from concurrent.futures import Future
@@ -61,18 +63,19 @@ class Cycle:
 
 @contextlib.contextmanager
 def intrusion(step, intrude):
-    """Call `intrude` once, at clmem's `step`-th call or return from C on this thread.
+    """Call `intrude` once, at the `step`-th call or return in clmem's Python on this thread.
 
     Those are the places where Python runs signal handlers and finalizers, and switches threads.
+    The profiler does not see an engine call return, so the return that follows stands for it.
     Gives a list, which stays empty if the block had fewer steps.
     """
     reached = []
 
     def count(frame, event, _):
         nonlocal step
-        is_ours = frame.f_code.co_filename.startswith((_PACKAGE, "<clmem"))
-        is_generator = frame.f_code.co_flags & 0x20
-        if is_ours and (event == "c_return" or (event == "call" and not is_generator)):
+        is_ours = frame.f_code.co_filename.startswith(_PACKAGE)
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+        if is_ours and (event == "c_return" or (event in ("call", "return") and not is_generator)):
             step -= 1
             if step == -1:
                 reached.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
@@ -83,6 +86,60 @@ def intrusion(step, intrude):
         yield reached
     finally:
         sys.setprofile(None)
+
+
+@contextlib.contextmanager
+def collection(step, intrude):
+    """Like `intrusion`, but from within this thread's `step`-th garbage collection.
+
+    Before Python 3.12 one may start at any allocation, and so in the middle of an engine call.
+    """
+    reached, errors, ballast = [], [], []
+    thread, thresholds = threading.get_ident(), gc.get_threshold()
+
+    def count(phase, _):
+        nonlocal step
+        if phase == "stop":
+            # Objects that count towards the threshold, so that the very next one passes it.
+            ballast.extend(Cycle() for _ in range(4))
+        elif threading.get_ident() == thread:
+            step -= 1
+            if step == -1:
+                frame = sys._getframe(1)
+                reached.append(f"a collection in {frame.f_code.co_filename}:{frame.f_lineno}")
+                try:
+                    intrude()
+                except BaseException as error:
+                    errors.append(error)
+
+    gc.callbacks.append(count)
+    try:
+        gc.set_threshold(1, 1 << 30, 1 << 30)
+        yield reached
+    finally:
+        gc.callbacks.remove(count)
+        gc.set_threshold(*thresholds)
+        if errors:
+            raise errors[0]
+
+
+@contextlib.contextmanager
+def alarm(seconds, handle):
+    """Have a real signal call `handle` if the block lasts `seconds`. Gives a list, as above."""
+    reached, is_armed = [], True
+
+    def handler(_, frame):
+        if is_armed:
+            reached.append(f"a signal in {frame.f_code.co_filename}:{frame.f_lineno}")
+            handle()
+
+    signal.signal(signal.SIGALRM, handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        yield reached
+    finally:
+        is_armed = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def assert_all_returns(pool):

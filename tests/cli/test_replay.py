@@ -15,7 +15,7 @@ from clmem.diagnostics.traces.models import ClmemModel, PyopenclModel
 from clmem.diagnostics.traces.reader import read_trace
 from clmem.diagnostics.traces.replay import replay
 
-from ..test_traces import FROZEN, PLAIN, RECORDED, TRACES
+from ..unit.test_traces import FROZEN, PLAIN, RECORDED, TRACES
 
 
 @pytest.fixture

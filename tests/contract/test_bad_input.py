@@ -73,7 +73,7 @@ LAUNCHES = {
         lambda s: s.run(s.copy, N, s.y, s.foreign, queue=s.pool.queue),
         "copy.*'y'.*another pool",
     ),
-    "two queues": (lambda s: s.run(s.copy, N, s.away, s.y), "copy.*'x' and .*'y'.*Pass queue="),
+    "two queues": (lambda s: s.run(s.copy, N, s.elsewhere, s.y), "copy.*'x' and .*'y'.*Pass queue="),
     "misaligned view": (lambda s: s.run(s.add, 1, s.y[1:], 1), "add.*'y'.*pool.alignment"),
     "strided array": (
         lambda s: s.run(s.add, 1, cla.empty(s.pool.queue, N, np.int32)[::2], 1),
@@ -141,7 +141,7 @@ OTHERS = {
     "list write_async": (lambda s: s.y.write_async([0] * N), "NumPy array"),
     "read-only read_async": (lambda s: s.y.read_async(READ_ONLY), "writable"),
     "copy dtype": (lambda s: s.y.copy_from(s.floats), "float32.*int32"),
-    "copy shape": (lambda s: s.y.copy_from(s.away[1:]), "slice for a part"),
+    "copy shape": (lambda s: s.y.copy_from(s.elsewhere[1:]), "slice for a part"),
     "copy an array": (lambda s: s.y.copy_from(VALUES), r"write\(\)"),
     "copy across pools": (lambda s: s.y.copy_from(s.foreign), "another pool"),
     "fill fraction": (lambda s: s.y.fill(1.5), "1.5.*int32"),
@@ -166,7 +166,7 @@ def s(pool, make_pool, make_queue):
         y=pool.upload(VALUES),
         floats=pool.upload(FLOATS),
         swapped=pool.upload(VALUES.astype(">i4")),
-        away=pool.upload(-VALUES, queue=make_queue()),
+        elsewhere=pool.upload(-VALUES, queue=make_queue()),
         foreign=make_pool(pool.queue).upload(-VALUES),
     )
 
@@ -183,9 +183,9 @@ def test_a_refused_call_says_why_and_changes_nothing(s, case):
 
 
 def test_a_released_argument_is_named(s):
-    s.away.release()
+    s.elsewhere.release()
     with pytest.raises(clmem.ReleasedError, match=r"copy\(\): argument 1 'x'.*before release"):
-        s.run(s.copy, N, s.away, s.y, queue=s.pool.queue)
+        s.run(s.copy, N, s.elsewhere, s.y, queue=s.pool.queue)
     assert np.array_equal(s.y.read(), VALUES)
 
 

@@ -7,7 +7,9 @@ from pyopencl import cltypes
 
 import clmem
 
+from ..conftest import change_traits
 from ..launching import VALUES, N, built
+from ..table import REAL, intercept
 
 pytestmark = pytest.mark.oclgrind
 
@@ -193,22 +195,23 @@ def test_fill_refuses_a_value_that_it_would_change(pool, dtype, value):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i4", "c16"])
-def test_a_fill_beyond_the_drivers_reach_is_done_without_it(pool, monkeypatch, dtype):
-    reach, real, ends = 4096, cl.enqueue_fill_buffer, []
+def test_a_fill_beyond_the_drivers_reach_is_done_without_it(make_pool, monkeypatch, dtype):
+    reach, ends = 4096, []
 
-    def watched(queue, memory, pattern, offset, size, *waits):
+    def watched(queue, memory, pattern, pattern_size, offset, size, *waits):
         ends.append(offset + size)
-        return real(queue, memory, pattern, offset, size, *waits)
+        real = REAL["clEnqueueFillBuffer"]
+        return real(queue, memory, pattern, pattern_size, offset, size, *waits)
 
-    monkeypatch.setattr("clmem.fill._FILL_REACH", reach)
-    monkeypatch.setattr(cl, "enqueue_fill_buffer", watched)
+    change_traits(monkeypatch, fill_reach=reach)
     expected = np.zeros(50_001, dtype)
-    x = pool.zeros(expected.shape, dtype)
     spans = [slice(None), slice(3, 40_000), slice(5000, 5001), slice(-9, None), slice(1, 9)]
-    for value, rows in enumerate(spans, 1):
-        x[rows].fill(value)
-        expected[rows] = value
-        assert np.array_equal(x.read(), expected)
+    with intercept(clEnqueueFillBuffer=watched):
+        x = make_pool().zeros(expected.shape, dtype)
+        for value, rows in enumerate(spans, 1):
+            x[rows].fill(value)
+            expected[rows] = value
+            assert np.array_equal(x.read(), expected)
     # In check mode the contents start after a guard.
     assert 0 < max(ends) <= 2 * reach
 

@@ -1,8 +1,7 @@
 """Running far ahead of the device is cheap, and finished work is let go of with no further call."""
 
-import itertools
-import mmap
 import os
+import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -11,16 +10,11 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from clmem import driver, housekeeper
-
 from ..launching import ARRANGEMENTS, VALUES, N, built, queue_pair
-from ..support import MiB, eventually, has_ended, open_gate
+from ..support import MiB, books_of, eventually, has_ended, open_gate
+from ..table import REAL, intercept
+from ..watching import watch_calls
 
-SPIN = """
-kernel void spin(global volatile int *stop, global int *unused) {
-    for (long turn = 0; turn < 50000000000L && !*stop; turn++) {}
-}
-"""
 # Longer than the pool takes to arm a callback.
 A_WHILE = 0.15
 
@@ -33,18 +27,20 @@ def foreign_buffer(context):
 
 
 @pytest.fixture
-def callbacks(monkeypatch):
-    """Each event given a callback, with how many on its queue had one outstanding then."""
-    calls, set_callback = [], cl.Event.set_callback
+def callbacks():
+    """Each event that the worker gives a callback, with those on its queue that had one then."""
+    calls = []
 
-    def spy(event, status, callback):
-        queue = event.command_queue
-        others = [old for old, _ in calls if old.command_queue == queue and not has_ended(old)]
-        set_callback(event, status, callback)
-        calls.append((cl.Event.from_int_ptr(event.int_ptr), len(others)))
+    def spy(address, *rest):
+        if threading.current_thread().name == "clmem-worker":
+            event = cl.Event.from_int_ptr(address)
+            queue = event.command_queue
+            others = [old for old, _ in calls if old.command_queue == queue and not has_ended(old)]
+            calls.append((event, others))
+        return REAL["clSetEventCallback"](address, *rest)
 
-    monkeypatch.setattr(cl.Event, "set_callback", spy)
-    return calls
+    with intercept(clSetEventCallback=spy):
+        yield calls
 
 
 @pytest.mark.parametrize("arrangement", [*ARRANGEMENTS, "handed over"])
@@ -95,23 +91,21 @@ def test_3000_pending_launches_add_at_most_4_threads(make_pool, make_queue, make
 
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-def test_a_backlog_does_not_make_each_launch_dearer(
-    make_pool, make_queue, make_gate, monkeypatch, arrangement
-):
+def test_a_backlog_does_not_make_each_launch_dearer(make_pool, make_queue, make_gate, arrangement):
     queues = queue_pair(make_queue, arrangement)
     pool, gate = make_pool(queues[0], check=False), make_gate()
-    program, queries, get_info = built(pool.context), itertools.count(), cl.Event.get_info
-    monkeypatch.setattr(cl.Event, "get_info", lambda *args: (next(queries), get_info(*args))[1])
+    program = built(pool.context)
     for queue in queues:
         cl.enqueue_barrier(queue, wait_for=[gate])
-    for turn in range(1000):
-        with pool.empty(N, np.int32, queue=queues[turn % 2]) as x:
-            pool.run(program.set, 1, x, turn)
-    assert 0 < next(queries) < 100 * 1000
+    with watch_calls("clGetEventInfo") as queries:
+        for turn in range(1000):
+            with pool.empty(N, np.int32, queue=queues[turn % 2]) as x:
+                pool.run(program.set, 1, x, turn)
+    assert 0 < len(queries) < 100 * 1000
 
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-def test_at_most_one_callback_is_outstanding_per_queue(
+def test_one_callback_is_outstanding_per_in_order_queue_and_per_event(
     make_pool, make_queue, make_gate, callbacks, arrangement
 ):
     queues = queue_pair(make_queue, arrangement)
@@ -119,50 +113,45 @@ def test_at_most_one_callback_is_outstanding_per_queue(
     for gate in gates:
         for queue in queues * 10:
             pool.empty(N, np.int32, queue=queue).fill(0, wait_for=[gate])
+    assert eventually(lambda: callbacks)
     for gate in gates:
         time.sleep(A_WHILE)
         open_gate(gate)
     pool.finish()
-    assert callbacks or driver.traits_of(pool.queue.device).arm_only_running
-    assert not any(others for _, others in callbacks)
+    assert not any(event in others for event, others in callbacks)
+    assert arrangement == "out of order" or not any(others for _, others in callbacks)
 
 
-def test_a_callback_alone_lets_go_of_finished_work(make_pool, make_gate, callbacks, monkeypatch):
-    pool, gate = make_pool(check=False), make_gate()
-    buffer, alive = foreign_buffer(pool.context)
-    stop = np.frombuffer(mmap.mmap(-1, 4096), np.int32)
-    if driver.traits_of(pool.queue.device).arm_only_running:
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
-        flag = cl.Buffer(pool.context, flags, hostbuf=stop)
-        pool.run(built(pool.context, SPIN).spin, 1, flag, buffer)
-    else:
-        pool.run(built(pool.context).set, N, buffer, 1, wait_for=[gate])
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+def test_a_callback_alone_lets_go_of_finished_work(
+    make_pool, make_queue, make_gate, callbacks, monkeypatch, arrangement
+):
+    monkeypatch.setattr("clmem.engine.worker._POLL_SECONDS", None)
+    queues = queue_pair(make_queue, arrangement)
+    pool, launches = make_pool(queues[0], check=False), []
+    for queue in queues * 2:
+        (buffer, alive), gate = foreign_buffer(pool.context), make_gate()
+        event = pool.run(built(pool.context).set, N, buffer, 1, queue=queue, wait_for=[gate])
+        launches.append((event, gate, alive))
     del buffer
-    try:
-        assert eventually(lambda: callbacks)
-        # From here on nothing polls.
-        visit = housekeeper._visit_all
-        monkeypatch.setattr(
-            housekeeper, "_visit_all", lambda is_tick: is_tick or visit(is_tick=False)
-        )
+    for event, gate, alive in launches:
+        assert eventually(lambda event=event: any(armed == event for armed, _ in callbacks))
+        time.sleep(A_WHILE / 3)
+        assert alive() is not None
+        open_gate(gate)
+        assert eventually(lambda alive=alive: alive() is None)
+
+
+@pytest.mark.parametrize("code", [0, cl.status_code.OUT_OF_RESOURCES], ids=["lost", "refused"])
+def test_finished_work_is_let_go_of_even_if_no_callback_fires(pool, make_gate, code):
+    (buffer, alive), gate = foreign_buffer(pool.context), make_gate()
+    with intercept(clSetEventCallback=lambda *arguments: code):
+        pool.run(built(pool.context).set, N, buffer, 1, wait_for=[gate])
+        del buffer
         time.sleep(A_WHILE)
         assert alive() is not None
-    finally:
-        stop.fill(1)
         open_gate(gate)
-    assert eventually(lambda: alive() is None)
-
-
-def test_finished_work_is_let_go_of_even_if_no_callback_fires(pool, make_gate, monkeypatch):
-    monkeypatch.setattr(cl.Event, "set_callback", lambda *arguments: None)
-    monkeypatch.setattr(housekeeper, "armed", set())
-    (buffer, alive), gate = foreign_buffer(pool.context), make_gate()
-    pool.run(built(pool.context).set, N, buffer, 1, wait_for=[gate])
-    del buffer
-    time.sleep(A_WHILE)
-    assert alive() is not None
-    open_gate(gate)
-    assert eventually(lambda: alive() is None)
+        assert eventually(lambda: alive() is None)
 
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
@@ -185,8 +174,7 @@ def test_a_deferred_trim_ends_with_no_further_call(make_pool, make_queue, make_g
     pool, gate = make_pool(first), make_gate()
     pool.empty(N, np.int32, queue=second).fill(0, wait_for=[gate])
     pool.trim()
-    # Not through stats(), which would do the work itself.
-    books = pool._core.cache
+    books = books_of(pool)
     assert books.reserved == VALUES.nbytes
     open_gate(gate)
     assert eventually(lambda: books.reserved == 0)

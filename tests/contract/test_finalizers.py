@@ -5,6 +5,7 @@ import gc
 import itertools
 import threading
 import weakref
+from concurrent.futures import Future
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,9 @@ import pytest
 
 import clmem
 
+from ..launching import built
 from ..support import SOURCE, KiB, eventually, open_gate
-from ..survival import Cycle, assert_all_returns, collector_off, intrusion, together
+from ..survival import Cycle, assert_all_returns, collection, collector_off, intrusion, together
 
 DATA = np.arange(8 * KiB, dtype=np.int32)
 OWNERS = {
@@ -23,6 +25,11 @@ OWNERS = {
     "lent": lambda pool: pool(KiB),
     "host": lambda pool: pool.host.empty(KiB, np.int32)[::2],
 }
+
+
+@pytest.fixture(params=[intrusion, collection])
+def strike(request):
+    return request.param
 
 
 def live_bytes(pool):
@@ -76,7 +83,7 @@ def one_round(pool, add, queue):
     assert (result == DATA + 1).all()
 
 
-def test_a_finalizer_may_release_trim_and_ask_at_any_step(pool, make_queue):
+def test_a_finalizer_may_make_any_call_at_any_step(pool, make_queue, strike):
     add, queue = pool.build(SOURCE).add, make_queue()
 
     def finalize():
@@ -86,30 +93,32 @@ def test_a_finalizer_may_release_trim_and_ask_at_any_step(pool, make_queue):
         for memory in (pool, pool.host):
             memory.stats()
             memory.trim()
+        one_round(pool, add, queue)
+        pool.finish()
 
-    for step in itertools.count(0, 7):
+    for step in itertools.count():
         victims = [pool.zeros(DATA.size, np.int32), *(OWNERS[k](pool) for k in ("lent", "host"))]
-        with intrusion(step, finalize) as reached:
+        with strike(step, finalize) as reached:
             one_round(pool, add, queue)
         if not reached:
             break
     victims.clear()
-    assert step > 100
+    assert step > 10
     assert_all_returns(pool)
 
 
-def test_a_finalizer_may_close_the_pool_at_any_step(make_pool, make_queue):
+def test_a_finalizer_may_close_the_pool_at_any_step(make_pool, make_queue, strike):
     add, queues = make_pool().build(SOURCE).add, (make_queue(), make_queue())
-    for step in itertools.count(0, 23):
+    for step in itertools.count():
         pool = make_pool(queues[0], host_limit="1MiB")
-        with contextlib.suppress(clmem.ClosedError), intrusion(step, pool.close) as reached:
+        with contextlib.suppress(clmem.ClosedError), strike(step, pool.close) as reached:
             one_round(pool, add, queues[1])
         if not reached:
             break
-        assert eventually(lambda pool=pool: "closed" in repr(pool)), reached
+        assert "closed" in repr(pool), reached
         assert eventually(lambda pool=pool: not pool.stats().reserved_bytes), reached
         assert not pool.host.stats().reserved_bytes, reached
-    assert step > 100
+    assert step > 10
 
 
 USES = {
@@ -124,27 +133,25 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
-def test_a_use_that_a_release_overtakes_at_any_step_completes_or_raises(make_pool, use):
+def test_a_use_that_a_release_overtakes_at_any_step_completes_or_raises(make_pool, use, strike):
     pool = make_pool()
     add = pool.build(SOURCE).add
 
     def release_and_reuse():
         buffer.release()
-        # Refused inside the pool, where another thread would wait for its turn.
-        with contextlib.suppress(clmem.Error):
-            successors.append(pool.upload(-DATA))
+        successors.append(pool.upload(-DATA))
 
     for step in itertools.count():
         buffer, successors = pool.upload(DATA), []
         with contextlib.suppress(clmem.ReleasedError):
-            with intrusion(step, release_and_reuse) as reached:
+            with strike(step, release_and_reuse) as reached:
                 USES[use](pool, add, buffer)
         if not reached:
             break
         successors.append(pool.upload(-DATA))
         assert all((successor.read() == -DATA).all() for successor in successors), reached
         assert pool.stats().requested_bytes == len(successors) * DATA.nbytes, reached
-    assert step > 2
+    assert step > 1
 
 
 def test_finalizers_of_two_pools_that_ask_each_other_do_not_deadlock(make_pool):
@@ -155,16 +162,57 @@ def test_finalizers_of_two_pools_that_ask_each_other_do_not_deadlock(make_pool):
             other.trim()
 
         with intrusion(step, finalize) as reached:
-            pool.empty(KiB, np.int32)
+            pool.zeros(KiB, np.int32).read()
         return reached
 
-    for step in range(0, 30, 5):
+    for step in range(8):
         # Not from the fixture, which would hang in closing them.
         a, b = (clmem.Pool(make_pool().queue) for _ in range(2))
         meeting = threading.Barrier(2)
         assert all(together(partial(work, a, b, meeting, step), partial(work, b, a, meeting, step)))
         a.close()
         b.close()
+
+
+RETIRING_CALLS = {
+    "empty": lambda pool, x: pool.empty(DATA.size, np.int32, queue=x.queue),
+    "read": lambda pool, x: x.read(),
+    "stats": lambda pool, x: pool.stats(),
+    "finish": lambda pool, x: pool.finish(),
+    "trim": lambda pool, x: pool.trim(),
+    "none": lambda pool, x: None,
+}
+
+
+@pytest.mark.parametrize("closes", [False, True], ids=["uses", "closes"])
+@pytest.mark.parametrize("call", RETIRING_CALLS)
+def test_the_finalizer_of_what_a_command_kept_may_make_any_call(
+    make_pool, make_queue, make_gate, call, closes
+):
+    """The engine itself runs it, within whichever call retires the command, or on the worker."""
+    pool, queue, gate, outcome = make_pool(), make_queue(), make_gate(), Future()
+    add, x, source = built(pool.context).add, pool.empty(DATA.size, np.int32), DATA.copy()
+
+    def finalize():
+        try:
+            one_round(pool, add, queue)
+            pool.trim()
+            outcome.set_result(pool.close() if closes else pool.finish())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    weakref.finalize(source, finalize)
+    event = x.write_async(source, wait_for=[gate])
+    del source
+    open_gate(gate)
+    event.wait()
+    with contextlib.suppress(*[clmem.ClosedError] * closes):
+        RETIRING_CALLS[call](pool, x)
+    outcome.result(30)
+    x.release()
+    if not closes:
+        assert_all_returns(pool)
+    assert eventually(lambda: pool.stats().reserved_bytes == 0)
 
 
 def test_cycles_collected_at_every_allocation_corrupt_nothing(pool, make_queue):

@@ -1,6 +1,6 @@
 """Pinned arrays: carved from few chunks, and reissued only when nothing can touch them."""
 
-import weakref
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +11,8 @@ import clmem
 
 from ..launching import VALUES, N, address
 from ..support import KiB, MiB, eventually, has_ended, open_gate
+from ..table import REAL, intercept
+from ..watching import watch_chunks
 
 VIEWS = {
     "slice": lambda array: array[10:20],
@@ -163,13 +165,15 @@ def test_trim_spares_live_arrays_and_follows_up_on_busy_ones(pool, make_gate):
 
 @pytest.mark.oclgrind
 def test_arrays_stay_valid_after_close_and_their_chunk_goes_with_them(pool, make_pool):
-    with make_pool() as owner:
-        array = owner.host.copy(VALUES)
-    chunk = weakref.ref(array.base.base.parcel.memory.base)
-    array += 1
-    assert np.array_equal(pool.upload(array).read(), VALUES + 1)
-    del array
-    assert chunk() is None
+    with watch_chunks() as chunks:
+        with make_pool() as owner:
+            array = owner.host.copy(VALUES)
+        (chunk,) = chunks.held
+        array += 1
+        assert np.array_equal(pool.upload(array).read(), VALUES + 1)
+        assert chunk in chunks.held
+        del array
+        assert chunk not in chunks.held
 
 
 @pytest.mark.oclgrind
@@ -212,15 +216,14 @@ def test_any_thread_allocates_and_any_other_drops(pool):
     assert pool.host.stats().live_bytes == 0
 
 
-def test_the_limit_holds_if_a_finalizer_allocates_during_pinning(make_pool, monkeypatch):
-    pool, real, arrays = make_pool(host_limit=MiB), cl.enqueue_map_buffer, []
+def test_the_limit_holds_if_a_finalizer_allocates_during_pinning(make_pool):
+    pool, arrays, calls = make_pool(host_limit=MiB), [], itertools.count()
 
-    def intrude(*arguments, **keywords):
-        monkeypatch.setattr(cl, "enqueue_map_buffer", real)
-        arrays.append(pool.host.empty(MiB, np.uint8))
-        return real(*arguments, **keywords)
+    def intrude(*arguments):
+        if next(calls) == 0:
+            arrays.append(pool.host.empty(MiB, np.uint8))
+        return REAL["clEnqueueMapBuffer"](*arguments)
 
-    monkeypatch.setattr(cl, "enqueue_map_buffer", intrude)
-    with pytest.raises(clmem.OutOfMemoryError):
+    with intercept(clEnqueueMapBuffer=intrude), pytest.raises(clmem.OutOfMemoryError):
         pool.host.empty(MiB, np.uint8)
     assert pool.host.stats().peak_reserved_bytes == arrays[0].nbytes == MiB

@@ -44,7 +44,7 @@ kernel void sample(read_only image2d_t image, sampler_t sampler, global float4 *
 ITEM = np.dtype([("count", "i4"), ("weight", "f4")])
 
 
-@pytest.fixture(params=[None, []], ids=["short way", "general way"])
+@pytest.fixture(params=[None, []], ids=["no wait list", "empty wait list"])
 def run(request, pool):
     return lambda *args, **options: pool.run(*args, wait_for=request.param, **options)
 
@@ -72,9 +72,9 @@ def test_each_set_of_options_gives_its_own_program(pool):
         assert y.read() == value
 
 
-def test_a_common_launch_takes_the_short_way(make_pool, monkeypatch):
+def test_a_common_launch_needs_no_conversion_in_python(make_pool, monkeypatch):
     pool = make_pool(check=False)
-    monkeypatch.delattr("clmem.pool.launch")
+    monkeypatch.delattr("clmem.pool.convert_and_launch")
     x, y = pool.upload(VALUES), pool.empty(N, np.int32)
     pool.run(built(pool.context).copy, N, x, y)
     pool.run(built(pool.context).add, (N,), y, np.int32(1), queue=pool.queue)

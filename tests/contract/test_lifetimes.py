@@ -19,7 +19,7 @@ def read_by_gated_launch(pool, x, y, gate):
 
 
 def read_by_plain_launch(pool, x, y, gate):
-    # With no wait_for, a launch on an in-order queue takes the short way.
+    # The launch has no wait list of its own.
     y.fill(0, wait_for=[gate])
     pool.run(built(pool.context).copy, N, x, y)
 

@@ -1,5 +1,6 @@
 """When a request fails, what the error says, and why rounding is never the cause."""
 
+import contextlib
 import copy
 import pickle
 import time
@@ -10,8 +11,9 @@ import pytest
 
 import clmem
 
-from ..support import SOURCE, KiB, MiB, eventually, open_gate
+from ..support import SOURCE, KiB, MiB, books_of, eventually, open_gate
 from ..survival import Cycle, collector_off, must_not_wait_for, start
+from ..table import REAL, intercept, refuse
 
 
 @pytest.fixture(autouse=True)
@@ -125,10 +127,10 @@ def test_the_error_is_everyone_s_memory_error(error):
 
 @pytest.mark.parametrize("duplicate", [copy.copy, lambda error: pickle.loads(pickle.dumps(error))])
 def test_the_error_pickles(error, duplicate):
-    twin = duplicate(error)
-    assert type(twin) is clmem.OutOfMemoryError
-    assert (str(twin), twin.requested, twin.limit) == (str(error), error.requested, error.limit)
-    assert twin.stats == error.stats
+    copied = duplicate(error)
+    assert type(copied) is clmem.OutOfMemoryError
+    assert (str(copied), copied.requested, copied.limit) == (str(error), error.requested, error.limit)
+    assert copied.stats == error.stats
 
 
 BIG = np.zeros(200 * KiB, np.int32)
@@ -156,61 +158,60 @@ def test_a_kept_error_keeps_no_memory_alive(make_pool, call):
     assert (pool.stats().live_bytes, pool.host.stats().live_bytes) == (0, 0)
 
 
-class FullError(cl.MemoryError):
-    code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
-
-    def __str__(self):
-        return "the device is full"
+FULL = "MEM_OBJECT_ALLOCATION_FAILURE"
 
 
-def refuse_while(monkeypatch, name, is_full):
-    real = getattr(cl, name)
+@pytest.fixture
+def refuse_while():
+    """Return a function that has the driver run out of memory in a call, while a test holds."""
 
-    def call(*arguments, **keywords):
-        if is_full():
-            raise FullError
-        return real(*arguments, **keywords)
+    def refuse_while(name, is_full):
+        def call(*arguments):
+            return refuse(name, arguments) if is_full() else REAL[name](*arguments)
 
-    monkeypatch.setattr(cl, name, call)
+        stack.enter_context(intercept(**{name: call}))
+
+    with contextlib.ExitStack() as stack:
+        yield refuse_while
 
 
 @pytest.mark.parametrize("rung", ["evict", "collect", "hook"])
-def test_a_driver_that_runs_out_at_an_enqueue_meets_the_same_ladder(pool, monkeypatch, rung):
+def test_a_driver_that_runs_out_at_an_enqueue_meets_the_same_ladder(pool, refuse_while, rung):
     buffer, held, calls = pool.empty(KiB, np.int32), [pool.empty(KiB, np.int32)], []
     pool.on_pressure(lambda nbytes: (calls.append(nbytes), held.clear()))
     if rung == "collect":
         Cycle(held.pop())
     elif rung == "evict":
         held.clear()
-    refuse_while(monkeypatch, "enqueue_fill_buffer", lambda: not pool.stats().driver_releases)
+    refuse_while("clEnqueueFillBuffer", lambda: not books_of(pool).driver_releases)
     buffer.fill(7)
     assert set(buffer.read()) == {7}
     assert calls == ([buffer.nbytes] if rung == "hook" else [])
 
 
-def test_a_driver_that_stays_full_is_quoted_and_the_buffer_is_unharmed(pool, monkeypatch):
+def test_a_driver_that_stays_full_is_quoted_and_the_buffer_is_unharmed(pool, refuse_while):
     buffer = pool.zeros(KiB, np.int32)
-    refuse_while(monkeypatch, "enqueue_fill_buffer", lambda: True)
-    assert "the device is full" in str(refusal(buffer.fill, 7))
+    refuse_while("clEnqueueFillBuffer", lambda: True)
+    assert FULL in str(refusal(buffer.fill, 7))
     refusal(pool.zeros, KiB, np.int32)
     assert not buffer.read().any()
     assert pool.stats().requested_bytes == buffer.nbytes
 
 
-def test_a_driver_that_refuses_to_pin_meets_the_same_ladder(pool, monkeypatch):
+def test_a_driver_that_refuses_to_pin_meets_the_same_ladder(pool, refuse_while):
     held = [pool.host.empty(4 * MiB, np.uint8)]
-    refuse_while(monkeypatch, "enqueue_map_buffer", lambda: pool.host.stats().reserved_bytes)
-    assert "the device is full" in str(refusal(pool.host.empty, 8 * MiB, np.uint8))
+    refuse_while("clEnqueueMapBuffer", lambda: pool.host.stats().reserved_bytes)
+    assert FULL in str(refusal(pool.host.empty, 8 * MiB, np.uint8))
     pool.host.on_pressure(lambda _: held.clear())
     assert pool.host.empty(8 * MiB, np.uint8).nbytes == 8 * MiB
 
 
 def test_a_drivers_refusal_does_not_wait_for_a_tiny_block_behind_a_gate(
-    pool, make_queue, make_gate, monkeypatch
+    pool, make_queue, make_gate, refuse_while
 ):
     gate = make_gate()
     with pool.empty(16, np.uint8, queue=make_queue()) as tiny:
         tiny.fill(0, wait_for=[gate])
-    refuse_while(monkeypatch, "Buffer", lambda: True)
+    refuse_while("clCreateBuffer", lambda: True)
     with must_not_wait_for(gate):
-        assert "the device is full" in str(refusal(pool.empty, MiB, np.uint8))
+        assert FULL in str(refusal(pool.empty, MiB, np.uint8))

@@ -107,7 +107,6 @@ def test_threads_that_share_a_kernel_each_get_their_own_arguments(pools, add):
         pool = pools[number % 2]
         buffer = pool.zeros(8, np.int32)
         for turn in range(200):
-            # Whole buffers and views are launched by different code.
             pool.run(add, 8, buffer if turn % 2 else buffer[:], np.int32(100**number))
         return buffer.read().tolist()
 
@@ -131,7 +130,7 @@ def test_a_launch_keeps_its_arguments_if_another_thread_cuts_in_at_any_step(pool
         if not reached:
             break
         launches[-1].result(30)
-    assert step > 2
+    assert step > 1
     assert (set(mine.read()), set(theirs.read())) == ({step + 1}, {1000 * step})
 
 

@@ -1,6 +1,6 @@
 """Transfers stage through pinned memory where that is faster, and succeed where they cannot."""
 
-import dataclasses
+import itertools
 import threading
 
 import numpy as np
@@ -8,14 +8,17 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem import copier, driver, staging
 
+from ..conftest import change_traits
 from ..launching import ARRANGEMENTS, N, built, queue_pair
 from ..support import KiB, MiB, eventually, open_gate
 from ..survival import start
+from ..table import intercept, refuse
 
 pytestmark = pytest.mark.usefixtures("staged")
 
+# The engine stages no more than this at once.
+WINDOW = 64 * MiB
 SENDS = {
     "upload": lambda pool, array, y: y.copy_from(pool.upload(array)),
     "write": lambda pool, array, y: y.write(array),
@@ -33,7 +36,7 @@ def copy_threads():
 
 @pytest.fixture
 def many_processors(monkeypatch):
-    monkeypatch.setattr(copier, "_usable_processors", lambda: 4)
+    monkeypatch.setattr("clmem.memory.settings.copy_threads", lambda: 4)
 
 
 @pytest.mark.parametrize("send", SENDS)
@@ -68,22 +71,18 @@ def test_a_pinned_target_is_not_staged(pool):
     assert np.array_equal(out, numbers(MiB))
 
 
-def test_nothing_is_staged_where_device_memory_is_host_memory(make_pool, monkeypatch):
-    traits_of = driver.traits_of
-    monkeypatch.setattr(
-        driver, "traits_of", lambda d: dataclasses.replace(traits_of(d), has_own_memory=False)
-    )
+def test_nothing_large_is_staged_where_device_memory_is_host_memory(make_pool, monkeypatch):
+    change_traits(monkeypatch, has_own_memory=False)
     pool = make_pool()
     assert np.array_equal(pool.upload(numbers(MiB)).read(), numbers(MiB))
     assert pool.host.stats().driver_allocations == 0
 
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-@pytest.mark.parametrize("nbytes", [16 * KiB + 1, 4 * MiB, 13 * MiB + 5])
+@pytest.mark.parametrize("nbytes", [16 * KiB + 1, 4 * MiB, 13 * MiB + 5, WINDOW + 5 * MiB + 5])
 def test_pieces_land_in_their_places(
-    make_pool, make_queue, many_processors, monkeypatch, arrangement, nbytes
+    make_pool, make_queue, many_processors, arrangement, nbytes
 ):
-    monkeypatch.setattr(staging, "_WINDOW", 6 * MiB)
     first, second = queue_pair(make_queue, arrangement)
     array = np.random.default_rng(0).integers(1, 256, nbytes, np.uint8)
     x = make_pool(first).zeros(nbytes + 6, np.uint8)
@@ -123,37 +122,33 @@ def test_a_steady_loop_stops_pinning(pool):
 
 
 @pytest.mark.parametrize("cause", ["no limit left", "limit of zero", "driver refuses"])
-def test_transfers_fall_back_to_pageable_memory(make_pool, monkeypatch, cause):
+def test_transfers_fall_back_to_pageable_memory(make_pool, cause):
+    def refuse_to_pin(*arguments):
+        return refuse("clEnqueueMapBuffer", arguments, cl.status_code.INVALID_BUFFER_SIZE)
+
     pool = make_pool(host_limit=0 if cause == "limit of zero" else 2 * MiB)
     hog = pool.host.empty(2 * MiB if cause == "no limit left" else 0, np.uint8)
-    if cause == "driver refuses":
-        monkeypatch.setattr(
-            cl,
-            "enqueue_map_buffer",
-            lambda *_, **__: cl.Buffer(pool.context, cl.mem_flags.READ_WRITE, 0),
-        )
-    array = numbers(MiB)
-    for send in SENDS.values():
-        y = pool.zeros(array.shape, np.int32)
-        send(pool, array, y)
-        assert np.array_equal(y.read(), array)
-        assert np.array_equal(y.read(np.empty_like(array)), array)
-    with pytest.raises(clmem.OutOfMemoryError, match="pinned"):
-        pool.host.empty(MiB, np.uint8)
+    with intercept(**{"clEnqueueMapBuffer": refuse_to_pin} if cause == "driver refuses" else {}):
+        for array, send in itertools.product((numbers(MiB), numbers(KiB)), SENDS.values()):
+            y = pool.zeros(array.shape, np.int32)
+            send(pool, array, y)
+            assert np.array_equal(y.read(), array)
+            assert np.array_equal(y.read(np.empty_like(array)), array)
+        with pytest.raises(clmem.OutOfMemoryError, match="pinned"):
+            pool.host.empty(MiB, np.uint8)
     assert pool.host.stats().peak_reserved_bytes == hog.nbytes
 
 
-def test_an_upload_falls_back_half_way(make_pool, monkeypatch, make_gate):
-    monkeypatch.setattr(staging, "_WINDOW", MiB)
-    pool, array, gate = make_pool(host_limit=2 * MiB), numbers(5 * MiB), make_gate()
+def test_an_upload_falls_back_half_way(make_pool, make_gate):
+    pool, array, gate = make_pool(host_limit=WINDOW), numbers(WINDOW + 5 * MiB), make_gate()
     x = pool.empty(array.shape, np.int32)
-    opener = threading.Timer(0.1, open_gate, [gate])
-    opener.start()
-    x.write(array, wait_for=[gate])
-    array.fill(-1)
-    opener.join()
-    assert np.array_equal(x.read(), numbers(5 * MiB))
-    assert pool.host.stats().peak_reserved_bytes <= 2 * MiB
+    writer = start(lambda: (x.write(array, wait_for=[gate]), array.fill(-1)))
+    assert eventually(lambda: pool.host.stats().pending_bytes == WINDOW)
+    assert not eventually(writer.done, seconds=0.1)
+    open_gate(gate)
+    writer.result(60)
+    assert np.array_equal(x.read(), numbers(WINDOW + 5 * MiB))
+    assert pool.host.stats().peak_reserved_bytes <= WINDOW
 
 
 def test_transfers_work_where_no_thread_can_start(make_pool, many_processors, monkeypatch):
@@ -216,18 +211,47 @@ def test_a_pinned_request_waits_for_another_threads_staging(make_pool, make_gate
 def test_a_signal_handler_may_close_the_pool_while_a_copy_thread_is_late(
     make_pool, many_processors, monkeypatch
 ):
-    serve, copyto, may_serve, pieces = copier.Copier._serve, np.copyto, threading.Event(), []
+    real_start, real_run, may_run = threading.Thread.start, threading.Thread.run, threading.Event()
 
-    def copy_then_close(target, source):
-        copyto(target, source)
-        pieces.append(len(target))
-        if sum(pieces) == 4 * MiB:
-            may_serve.set()
+    def start_then_close(thread):
+        real_start(thread)
+        if thread.name == "clmem-copy":
             pool.close()
+            may_run.set()
 
-    monkeypatch.setattr(copier.Copier, "_serve", lambda self: may_serve.wait(30) and serve(self))
-    pool = make_pool()
+    def run_late(thread):
+        if thread.name == "clmem-copy":
+            may_run.wait(30)
+        real_run(thread)
+
+    before, pool = copy_threads(), make_pool()
     x = pool.zeros(4 * MiB, np.uint8)
     out = np.ones(4 * MiB, np.uint8)
-    monkeypatch.setattr(np, "copyto", copy_then_close)
-    assert not start(x.read, out).result(10).any()
+    monkeypatch.setattr(threading.Thread, "start", start_then_close)
+    monkeypatch.setattr(threading.Thread, "run", run_late)
+    assert not start(x.read, out).result(20).any()
+    assert may_run.is_set()
+    assert eventually(lambda: copy_threads() <= before)
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_ctrl_c_as_a_copy_thread_starts_leaves_none_behind(
+    make_pool, many_processors, monkeypatch, has_started
+):
+    real = threading.Thread.start
+
+    def interrupted(thread):
+        if has_started:
+            real(thread)
+        raise KeyboardInterrupt
+
+    before, pool, array = copy_threads(), make_pool(), numbers(8 * MiB)
+    x = pool.empty(array.shape, np.int32)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "start", interrupted)
+        x.write(array)
+    assert pool.host.stats().live_bytes == 0
+    x.write(array)
+    assert np.array_equal(x.read(np.zeros_like(array)), array)
+    pool.close()
+    assert eventually(lambda: copy_threads() <= before)

@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
+from clmem.engine import books
+from clmem.pool import engine_of
 
 from ..hazards import (
     COUNT,
@@ -33,7 +35,7 @@ any_room = pytest.mark.parametrize("limit", [None, NBYTES], ids=["roomy", "full"
 
 
 def known_queues(pool):
-    return len(pool._core.tracker.timelines)
+    return books.count_queues(engine_of(pool).state)
 
 
 @any_room

@@ -12,12 +12,14 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from clmem import devices, drivers
+from clmem import devices
 from clmem.cli import info
+from clmem.devices import choice, runtimes
 from clmem.errors import DeviceError
 
 PICK = """
-from clmem import devices, drivers
+from clmem import devices
+from clmem.devices import choice, runtimes
 from clmem.errors import DeviceError
 {before}
 try:
@@ -25,10 +27,10 @@ try:
 except DeviceError as error:
     print("DeviceError:", error)
 """
-WITHOUT_EXTRA = "drivers.cpu_extra_library = lambda: None"
+WITHOUT_EXTRA = "runtimes.cpu_extra_library = lambda: None"
 POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 
-needs_extra = pytest.mark.skipif(not drivers.cpu_extra_library(), reason="needs the cpu extra")
+needs_extra = pytest.mark.skipif(not runtimes.cpu_extra_library(), reason="needs the cpu extra")
 needs_pocl = pytest.mark.skipif(not POCL_ICD.exists(), reason="needs the system's PoCL")
 
 
@@ -53,7 +55,7 @@ def pick(environment, before=""):
 def device(monkeypatch):
     """The suite's device, with the choice forgotten again."""
     chosen = devices.default_device()
-    monkeypatch.setattr(devices, "_chosen", {})
+    monkeypatch.setattr(choice, "_chosen", {})
     return chosen
 
 
@@ -64,7 +66,7 @@ def no_driver(tmp_path):
     unset = ("OCL_ICD_FILENAMES", "PYOPENCL_CTX")
     kept = {name: value for name, value in os.environ.items() if name not in unset}
     environment = {**kept, "OCL_ICD_VENDORS": str(tmp_path)}
-    if run("from clmem.devices import _listed; print(len(_listed()))", environment) != "0":
+    if run("from clmem.devices.choice import _listed; print(len(_listed()))", environment) != "0":
         pytest.skip("a driver is preloaded, or bundled with pyopencl")
     return environment
 
@@ -96,7 +98,7 @@ def test_each_queue_is_new_in_order_and_owns_its_context():
 
 def test_the_device_is_tried_once(device, monkeypatch):
     tried = []
-    monkeypatch.setattr(devices, "_problem", tried.append)
+    monkeypatch.setattr(choice, "_problem", tried.append)
     devices.default_queue()
     devices.default_queue()
     assert len(tried) == 1
@@ -121,12 +123,12 @@ def test_the_best_working_device_wins(device, monkeypatch):
     ]
     broken = {}
     monkeypatch.delenv("PYOPENCL_CTX", raising=False)
-    monkeypatch.setattr(devices, "_listed", lambda: dict.fromkeys(listed, "0:0"))
-    monkeypatch.setattr(devices, "_problem", broken.get)
+    monkeypatch.setattr(choice, "_listed", lambda: dict.fromkeys(listed, "0:0"))
+    monkeypatch.setattr(choice, "_problem", broken.get)
     for expected in reversed(listed):
         assert devices.default_device() is expected
         broken[expected] = "no compiler"
-        devices._chosen.clear()
+        choice._chosen.clear()
     with pytest.raises(DeviceError, match="card: no compiler; built in: no compiler"):
         devices.default_device()
 
@@ -176,12 +178,12 @@ def test_no_driver_names_what_to_install(no_driver):
     ],
 )
 def test_advice_where_no_wheel_serves(monkeypatch, release, command):
-    monkeypatch.setattr(drivers, "cpu_extra_library", lambda: None)
+    monkeypatch.setattr(runtimes, "cpu_extra_library", lambda: None)
     monkeypatch.setattr("platform.system", lambda: "Linux")
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     monkeypatch.setattr("platform.freedesktop_os_release", lambda: release)
-    assert command in drivers.advice()
-    assert "intel" not in drivers.advice()
+    assert command in runtimes.advice()
+    assert "intel" not in runtimes.advice()
 
 
 @needs_pocl
@@ -220,8 +222,8 @@ def test_the_extra_replaces_a_driver_that_compiles_nothing(broken_pocl):
 
 @needs_extra
 def test_an_extra_that_comes_too_late_says_what_to_set(no_driver):
-    message = pick(no_driver, "devices._listed()")
-    assert f"={drivers.cpu_extra_library()}" in message
+    message = pick(no_driver, "choice._listed()")
+    assert f"={runtimes.cpu_extra_library()}" in message
 
 
 def test_info_marks_the_default(device, capsys):
@@ -233,7 +235,7 @@ def test_info_marks_the_default(device, capsys):
 
 
 def test_info_lists_devices_even_if_none_works(device, monkeypatch, capsys):
-    monkeypatch.setattr(devices, "_problem", lambda device: "unknown target CPU")
+    monkeypatch.setattr(choice, "_problem", lambda device: "unknown target CPU")
     with pytest.raises(DeviceError):
         info.main(argparse.Namespace())
     assert "compiles: no (unknown target CPU)" in capsys.readouterr().out

@@ -1,6 +1,7 @@
 """Ctrl-C, in a wait or anywhere in a loop, leaves the pool usable and its books right."""
 
 import contextlib
+import ctypes
 import gc
 import itertools
 import os
@@ -15,16 +16,17 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem import copier
 
 from ..conftest import stage_transfers
 from ..isolated import isolated
 from ..kinds import SHAPE, kind_named
 from ..launching import let_overtake
 from ..support import SOURCE, KiB, MiB, eventually, open_gate
-from ..survival import assert_all_returns, collector_off, intrusion, must_not_wait_for
+from ..survival import alarm, assert_all_returns, collector_off, intrusion, must_not_wait_for
+from ..table import REAL, intercept
 
 DATA = np.arange(64 * KiB, dtype=np.int32)
+needs_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 
 
 @isolated
@@ -93,7 +95,7 @@ def test_ctrl_c_at_any_step_leaves_the_pool_sound(make_pool, make_queue):
     pool, queue = make_pool(limit=MiB, host_limit=4 * MiB), make_queue()
     add = pool.build(SOURCE).add
     with collector_off():
-        for step in itertools.count(0, 5):
+        for step in itertools.count():
             one_round(pool, add, queue)
             with contextlib.suppress(KeyboardInterrupt), intrusion(step, press_ctrl_c) as reached:
                 one_round(pool, add, queue)
@@ -105,10 +107,10 @@ def test_ctrl_c_at_any_step_leaves_the_pool_sound(make_pool, make_queue):
                 assert_is_sound(pool, add, queue)
             except Exception as error:
                 raise AssertionError(f"After Ctrl-C at {reached[0]}") from error
-    assert step > 100
+    assert step > 30
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="The system has no interval timer.")
+@needs_timer
 @isolated
 def test_real_signals_in_a_loop_leave_the_pool_sound():
     pool = clmem.Pool(limit=MiB, host_limit=4 * MiB)
@@ -126,11 +128,29 @@ def test_real_signals_in_a_loop_leave_the_pool_sound():
                 assert_is_sound(pool, add, queue)
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="The system has no interval timer.")
+@needs_timer
+@isolated
+def test_a_signal_handler_may_make_any_call_at_any_moment():
+    pool = clmem.Pool()
+    add, queue = pool.build(SOURCE).add, cl.CommandQueue(pool.context)
+
+    def handle():
+        one_round(pool, add, queue)
+        pool.trim()
+        pool.host.trim()
+
+    for _ in range(100):
+        with alarm(random.uniform(1e-5, 2e-3), handle) as reached:
+            while not reached:
+                one_round(pool, add, queue)
+    assert_is_sound(pool, add, queue)
+
+
+@needs_timer
 @pytest.mark.parametrize("kind", ["buffer", "view", "pitched", "image", "fill"])
 @isolated
 def test_a_real_signal_does_not_wait_for_a_transfer_behind_unseen_work(kind):
-    """`intrusion` cannot strike as pyopencl returns an event, and dropping that one would wait."""
+    """Nothing that the interrupt unwinds may wait for the transfer as it is dropped."""
     pool = clmem.Pool(check=False)
     if kind == "fill":
         # No driver fills with three bytes, so these are written from the host.
@@ -178,33 +198,47 @@ def test_an_interrupted_write_comes_before_the_next_read_or_not_at_all(make_pool
         assert early == x.read(), reached
         if not reached:
             break
-    assert step > 3
+    assert step > 1
 
 
 def stage_with_threads():
     patch = pytest.MonkeyPatch()
     stage_transfers(patch)
-    patch.setattr(copier, "_usable_processors", lambda: 4)
+    patch.setattr("clmem.memory.settings.copy_threads", lambda: 4)
 
 
+def strikes(call):
+    """Yield ways to intrude on `call`: at each of its steps, then with signals over its length."""
+    for step in itertools.count():
+        with intrusion(step, lambda: None) as reached:
+            call()
+        if not reached:
+            break
+        yield partial(intrusion, step)
+    started = time.perf_counter()
+    call()
+    seconds = min(time.perf_counter() - started, 0.05)
+    for part in range(1, 21):
+        yield partial(alarm, seconds * part / 20)
+
+
+@needs_timer
 @isolated
-def test_ctrl_c_at_any_step_of_a_large_staged_transfer_leaves_no_copy_running():
+def test_ctrl_c_at_any_moment_of_a_large_staged_transfer_leaves_no_copy_running():
     stage_with_threads()
     array = np.ones(6 * MiB, np.uint8)
     pool, out = clmem.Pool(check=False), np.empty_like(array)
     x = pool.upload(array)
     for transfer in (partial(x.write, array), partial(x.read, out)):
-        for step in itertools.count(0, 3):
-            with contextlib.suppress(KeyboardInterrupt), intrusion(step, press_ctrl_c) as reached:
+        for strike in strikes(transfer):
+            reached = None
+            with contextlib.suppress(KeyboardInterrupt), strike(press_ctrl_c) as reached:
                 transfer()
             out[::-KiB] = 7
             # This gives the copy threads their turn.
             x.write(array)
             pool.finish()
             assert (out[::-KiB] == 7).all(), reached
-            if not reached:
-                break
-        assert step > 10
     assert x.read(out).all()
     x.release()
     gc.collect()
@@ -212,26 +246,25 @@ def test_ctrl_c_at_any_step_of_a_large_staged_transfer_leaves_no_copy_running():
     pool.close()
 
 
+@needs_timer
 @isolated
 def test_a_signal_handler_may_close_the_pool_during_a_large_staged_transfer():
     stage_with_threads()
     queue, array = clmem.Pool().queue, np.ones(4 * MiB, np.uint8)
     for name in ("write", "read"):
-        for step in itertools.count(0, 7):
-            pool = clmem.Pool(queue, host_limit=4 * MiB, check=False)
-            x = pool.upload(array)
-            pool.finish()
-            with contextlib.suppress(clmem.ClosedError), intrusion(step, pool.close) as reached:
-                getattr(x, name)(array)
-            if not reached:
-                break
-            # Under the pool's lock, the closing is left to another thread.
-            assert eventually(lambda: not pool.stats().live_bytes), reached  # noqa: B023
-            with pytest.raises(clmem.ClosedError):
-                x.read()
-            assert array.all()
-        pool.close()
-        assert step > 10
+        with clmem.Pool(queue, check=False) as model:
+            for strike in strikes(partial(getattr(model.upload(array), name), array)):
+                pool = clmem.Pool(queue, host_limit=4 * MiB, check=False)
+                x = pool.upload(array)
+                pool.finish()
+                with contextlib.suppress(clmem.ClosedError), strike(pool.close) as reached:
+                    getattr(x, name)(array)
+                if reached:
+                    assert not pool.stats().live_bytes, reached
+                    with pytest.raises(clmem.ClosedError):
+                        x.read()
+                assert array.all()
+                pool.close()
     assert eventually(lambda: all(t.name != "clmem-copy" for t in threading.enumerate()))
 
 
@@ -258,20 +291,23 @@ def test_an_exception_at_any_step_of_a_gated_upload_neither_blocks_nor_frees_its
             assert x.read().max() <= 1, (error, reached)
             if not reached:
                 break
-        assert step > 10
+        assert step > 3
 
 
 @isolated
 def test_ctrl_c_ends_a_wait_for_memory_to_be_pinned():
-    pool, real = clmem.Pool(), cl.enqueue_map_buffer
+    pool = clmem.Pool()
     gate = cl.UserEvent(pool.context)
+    wait_list = ctypes.c_size_t(gate.int_ptr)
 
-    def held_back(*arguments, **keywords):
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        return real(*arguments, **keywords, wait_for=[gate])
+    def held_back(*arguments):
+        mapped = REAL["clEnqueueMapBuffer"](
+            *arguments[:6], 1, ctypes.addressof(wait_list), *arguments[8:]
+        )
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return mapped
 
-    with pytest.MonkeyPatch.context() as patch, must_not_wait_for(gate):
-        patch.setattr(cl, "enqueue_map_buffer", held_back)
+    with intercept(clEnqueueMapBuffer=held_back), must_not_wait_for(gate):
         with pytest.raises(KeyboardInterrupt):
             pool.host.empty(MiB, np.uint8)
     open_gate(gate)

@@ -8,7 +8,6 @@ import threading
 import time
 import traceback
 import warnings
-import weakref
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -22,6 +21,8 @@ from clmem.devices import default_queue
 from ..isolated import isolated
 from ..support import SOURCE, KiB, MiB, eventually, open_gate, run_program
 from ..survival import Cycle, start
+from ..table import REAL
+from ..watching import watch_calls, watch_chunks
 
 DATA = np.arange(16 * KiB, dtype=np.int32)
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="The system cannot fork.")
@@ -64,6 +65,11 @@ def test_in_a_forked_child_the_pool_raises_and_calls_no_driver():
         raise AssertionError("The child called the driver.")
 
     def child():
+        with watch_calls(*REAL) as calls:
+            use_the_pool()
+        assert not calls
+
+    def use_the_pool():
         for name in ("get_platforms", "enqueue_marker", "enqueue_fill_buffer", "enqueue_copy"):
             setattr(cl, name, spy)
         cl.Event.get_info = cl.Event.wait = cl.CommandQueue.flush = cl.Buffer.release = spy
@@ -164,12 +170,7 @@ def test_spawned_workers_each_make_a_pool_and_their_errors_come_back(capfd):
 
 @isolated
 def test_a_pool_that_is_dropped_frees_its_memory_and_leaves_no_thread():
-    queue, map_buffer, chunks = default_queue(), cl.enqueue_map_buffer, []
-
-    def spy(*arguments, **keywords):
-        array, event = map_buffer(*arguments, **keywords)
-        chunks.append(weakref.ref(array))
-        return array, event
+    queue = default_queue()
 
     def use_and_drop(in_cycles):
         pool, big = clmem.Pool(queue), np.ones(8 * MiB, np.uint8)
@@ -183,15 +184,15 @@ def test_a_pool_that_is_dropped_frees_its_memory_and_leaves_no_thread():
         # A second wrapper, whose count shows whether the pool still holds the memory.
         return cl.Buffer.from_int_ptr(lent.int_ptr)
 
-    cl.enqueue_map_buffer = spy
     gc.disable()
     for in_cycles in (False, True):
-        witness = use_and_drop(in_cycles)
-        if in_cycles:
-            gc.collect()
-        assert eventually(lambda witness=witness: witness.reference_count == 1)
-        assert chunks
-        assert eventually(lambda: not any(chunk() is not None for chunk in chunks))
+        with watch_chunks() as chunks:
+            witness = use_and_drop(in_cycles)
+            if in_cycles:
+                gc.collect()
+            assert eventually(lambda witness=witness: witness.reference_count == 1)
+            assert chunks.made
+            assert eventually(lambda chunks=chunks: not chunks.held)
         assert eventually(lambda: threading.active_count() == 1), threading.enumerate()
 
 

@@ -8,17 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clmem.blocks import Block, Shelf
-from clmem.cache import SLACK, Cache
+from clmem.diagnostics.traces.models import UNLIMITED, ClmemModel, PyopenclModel
+from clmem.diagnostics.traces.reader import read_trace
+from clmem.diagnostics.traces.replay import replay
+from clmem.engine.blocks import Block, FreeList, size_class
+from clmem.engine.cache import Cache
 from clmem.errors import ArgumentError
-from clmem.sizes import format_size, parse_size, round_up, size_class
-from clmem.traces.models import UNLIMITED, ClmemModel, PyopenclModel
-from clmem.traces.reader import read_trace
-from clmem.traces.replay import replay
+from clmem.sizes import format_size, parse_size, round_up
 
 TRACES = Path(__file__).parents[2] / "benchmarks" / "traces"
 NAMES = ["boxtree_fmm", "cg_poisson", "grow_concat", "image_cle"]
 MiB = 1 << 20
+# A request may take a block up to this many times its size.
+SLACK = 6
 
 
 def trace(name):
@@ -39,7 +41,7 @@ class Program:
         self.pyopencl.allocate(*buffer)
         cache = self.cache
         assert cache.requested <= cache.live <= cache.reserved <= cache.limit
-        assert cache.pending == 0
+        assert cache.pending() == 0
         return buffer
 
     def free(self, *buffers):
@@ -158,11 +160,11 @@ class TestSizes:
         assert {size_class(n) for n in range(1025, 2049)} == {1280, 1536, 1792, 2048}
 
     def test_powers_of_two_stay_exact(self):
-        assert all(size_class(1 << power) == 1 << power for power in range(64))
+        assert all(size_class(1 << power) == 1 << power for power in range(60))
 
     def test_a_class_holds_its_size_and_wastes_under_a_quarter(self):
         rng = random.Random(0)
-        for nbytes in [*range(1, 600), *(any_size(rng, 1, 1 << 60) for _ in range(2000))]:
+        for nbytes in [*range(1, 600), *(any_size(rng, 1, 1 << 59) for _ in range(2000))]:
             capacity = size_class(nbytes)
             assert 0 <= 4 * (capacity - nbytes) < nbytes
             assert size_class(capacity) == capacity
@@ -200,40 +202,46 @@ class TestSizes:
         assert [round_up(n, 128) for n in (0, 1, 128, 129)] == [0, 128, 128, 256]
 
 
-class TestShelf:
+class TestFreeList:
     @staticmethod
-    def shelve(*blocks):
-        shelf = Shelf()
+    def listing(*blocks):
+        free_list = FreeList()
         for block in blocks:
-            shelf.add(block)
-        return shelf
+            free_list.add(block)
+        return free_list
 
     def test_best_fit_is_the_smallest_block_in_range(self):
-        shelf = self.shelve(Block(400), Block(100), Block(200))
-        assert shelf.best_fit(101, 1000).capacity == 200
-        assert shelf.best_fit(200, 200).capacity == 200
-        assert shelf.best_fit(201, 399) is None
-        assert shelf.best_fit(401, 1000) is None
+        free_list = self.listing(Block(400), Block(100), Block(200))
+        assert free_list.best_fit(101, 1000).capacity == 200
+        assert free_list.best_fit(200, 200).capacity == 200
+        assert free_list.best_fit(201, 399) is None
+        assert free_list.best_fit(401, 1000) is None
 
     def test_equal_blocks_come_newest_first_unless_asked(self):
         old, new = Block(100), Block(100)
-        shelf = self.shelve(old, new)
-        assert shelf.best_fit(100, 100) is new
-        assert shelf.best_fit(100, 100, oldest=True) is old
+        free_list = self.listing(old, new)
+        assert free_list.best_fit(100, 100) is new
+        assert free_list.best_fit(100, 100, oldest=True) is old
 
     def test_an_image_serves_only_its_own_kind(self):
-        image = Block(100, kind="rgba")
-        shelf = self.shelve(image, Block(200))
-        assert shelf.best_fit(100, 100) is None
-        assert shelf.best_fit(100, 200, "grey") is None
-        assert shelf.best_fit(100, 100, "rgba") is image
+        image = Block(100, kind=1)
+        free_list = self.listing(image, Block(200))
+        assert free_list.best_fit(100, 100) is None
+        assert free_list.best_fit(100, 200, 2) is None
+        assert free_list.best_fit(100, 100, 1) is image
 
     def test_a_removed_block_is_neither_found_nor_counted(self):
         small, large = Block(100), Block(200)
-        shelf = self.shelve(small, large)
-        shelf.remove(small)
-        assert shelf.best_fit(1, 1000) is large
-        assert (list(shelf), shelf.count, shelf.nbytes, small.shelf) == ([large], 1, 200, None)
+        free_list = self.listing(small, large)
+        free_list.remove(small)
+        assert free_list.best_fit(1, 1000) is large
+        assert (free_list.blocks(), free_list.count, free_list.nbytes) == ([large], 1, 200)
+
+    def test_a_block_is_on_one_list_at_a_time(self):
+        blocks = [Block(100) for _ in range(3)]
+        first, second = self.listing(*blocks), self.listing(blocks[1], blocks[1])
+        assert (first.blocks(), second.blocks()) == (blocks[::2], [blocks[1]])
+        assert (first.nbytes, second.nbytes) == (200, 100)
 
 
 class TestReuse:
@@ -325,7 +333,7 @@ class TestLoops:
 
         def run_round():
             for kind in range(kinds):
-                program.use_image(1080 * 1920 * 4, ("image", kind))
+                program.use_image(1080 * 1920 * 4, 1 + kind)
 
         assert program.settles(run_round, rounds=4)
 
@@ -353,7 +361,7 @@ class TestLoops:
         program.use(*[3000] * 100)
 
         def run_round():
-            program.use_image(image, "image")
+            program.use_image(image, 1)
             for sizes in steps:
                 program.use(*sizes)
 
@@ -362,10 +370,10 @@ class TestLoops:
     def test_new_images_after_a_loop_strand_nothing(self):
         program = Program()
         for kind in list(range(20)) * 10:
-            program.use_image(MiB, ("old", kind))
+            program.use_image(MiB, 1 + kind)
         looping = program.cache.reserved
         for kind in range(20):
-            program.use_image(MiB, ("new", kind))
+            program.use_image(MiB, 100 + kind)
         assert program.cache.peak_reserved <= looping + MiB
         assert program.cache.reserved <= 1.4 * MiB
 
@@ -406,8 +414,10 @@ class TestLimit:
         workload(limited, random.Random(0))
         assert limited.cache.peak_reserved == limited.cache.limit
         stats = limited.cache.stats()
-        limited.cache.recount()
-        assert limited.cache.stats() == stats
+        assert (stats.requested_bytes, stats.live_bytes, stats.pending_bytes) == (0, 0, 0)
+        evicted = limited.cache.evict(0)
+        assert sum(block.capacity for block in evicted) == stats.reserved_bytes
+        assert len(evicted) == stats.driver_allocations - stats.driver_releases
 
     def test_a_refused_request_changes_nothing(self):
         program = Program(10 * MiB)

@@ -14,6 +14,8 @@ from clmem.diagnostics.traces.errors import TraceError
 from clmem.diagnostics.traces.reader import read_trace
 from clmem.diagnostics.traces.writer import TraceWriter
 
+from ..support import ROOT
+
 TRACES = Path(__file__).parents[2] / "benchmarks" / "traces"
 # Every later release must read this file, so never edit it. Add another beside it.
 FROZEN = Path(__file__).parents[1] / "data" / "recorded.csv"
@@ -107,7 +109,7 @@ class TestWriter:
             "writer.close()\n"
         )
         command = [sys.executable, "-c", script, tmp_path / "t.csv"]
-        subprocess.run(command, check=True, cwd=TRACES.parents[2])
+        subprocess.run(command, check=True, cwd=ROOT)
         assert len(meaning(tmp_path / "t.csv")) == 1
 
 

@@ -1,0 +1,95 @@
+"""Traits belong to a driver, and one that is not known gets the careful choices."""
+
+from types import SimpleNamespace
+
+import pyopencl as cl
+import pytest
+
+from clmem.devices.traits import traits_of
+
+CPU, GPU, ACCELERATOR = cl.device_type.CPU, cl.device_type.GPU, cl.device_type.ACCELERATOR
+QUEUED, SUBMITTED = cl.command_execution_status.QUEUED, cl.command_execution_status.SUBMITTED
+CAREFUL = {
+    "release_waits": True,
+    "holds_sub_buffers": True,
+    "starts_unflushed": False,
+    "calls_back_promptly": False,
+    "held_status": QUEUED,
+    "exit_waits_for_queues": False,
+    "is_simulator": False,
+}
+
+
+class Device:
+    mem_base_addr_align, max_mem_alloc_size = 1024, 1 << 30
+
+    def __init__(self, platform, kind, shares_memory=False, vendor="Intel(R) Corporation"):
+        self.platform = SimpleNamespace(name=platform, vendor=vendor)
+        self.name, self.vendor, self.type, self.shares_memory = vendor, vendor, kind, shares_memory
+
+    @property
+    def host_unified_memory(self):
+        if self.shares_memory is None:
+            raise cl.LogicError("clGetDeviceInfo failed: INVALID_VALUE")
+        return self.shares_memory
+
+
+def departures(device):
+    traits = traits_of(device)
+    return {
+        name: getattr(traits, name) for name in CAREFUL if getattr(traits, name) != CAREFUL[name]
+    }
+
+
+@pytest.mark.parametrize(
+    ("platform", "kind"),
+    [
+        ("Intel(R) OpenCL Graphics", GPU),
+        ("Intel(R) OpenCL HD Graphics", GPU),
+        ("Intel(R) OpenCL", GPU),
+        ("Intel(R) FPGA Emulation Platform for OpenCL(TM)", ACCELERATOR),
+        ("Portable Computing Language", GPU),
+        ("AMD Accelerated Parallel Processing", GPU),
+        ("Apple", CPU),
+        ("rusticl", CPU),
+        ("rusticl", GPU),
+        ("", GPU),
+    ],
+)
+@pytest.mark.parametrize("vendor", ["Intel(R) Corporation", "NVIDIA Corporation"])
+def test_an_unknown_driver_gets_the_careful_choices_whoever_made_the_device(platform, kind, vendor):
+    device = Device(platform, kind, vendor=vendor)
+    assert departures(device) == {}
+    assert traits_of(device).fill_reach < 2 << 30
+
+
+@pytest.mark.parametrize(
+    "platform", ["Intel(R) OpenCL", "Intel(R) CPU Runtime for OpenCL(TM) Applications "]
+)
+def test_only_intels_cpu_runtime_holds_commands_back_as_submitted(platform):
+    assert departures(Device(platform, CPU))["held_status"] == SUBMITTED
+    assert "held_status" not in departures(Device("Portable Computing Language", CPU))
+
+
+def test_nvidia_holds_no_sub_buffers_and_its_callbacks_are_not_waited_for():
+    traits = traits_of(Device("NVIDIA CUDA", GPU))
+    assert traits.release_waits and traits.fill_reach < 2 << 30
+    assert not (traits.holds_sub_buffers or traits.calls_back_promptly)
+
+
+def test_pocl_holds_sub_buffers():
+    assert traits_of(Device("Portable Computing Language", CPU)).holds_sub_buffers
+
+
+def test_oclgrind_is_a_simulator_that_claims_every_type():
+    assert traits_of(Device("Oclgrind", CPU | GPU | ACCELERATOR)).is_simulator
+
+
+@pytest.mark.parametrize(
+    ("kind", "shares_memory", "has_own"),
+    [(GPU, False, True), (GPU, True, False), (GPU, None, True), (CPU, None, False)],
+)
+def test_the_device_says_whether_it_has_memory_of_its_own(kind, shares_memory, has_own):
+    traits = traits_of(Device("any", kind, shares_memory))
+    assert (traits.has_own_memory, traits.is_cpu) == (has_own, kind == CPU)
+    assert (traits.alignment, traits.largest_allocation) == (128, 1 << 30)
