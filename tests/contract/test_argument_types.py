@@ -11,10 +11,10 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
+from clmem.engine.handles import element_bytes
 from pyopencl import cltypes
 
 import clmem
-from clmem.engine.handles import element_bytes
 
 from ..launching import VALUES, N, built
 from ..table import REAL, intercept
@@ -22,8 +22,27 @@ from ..table import REAL, intercept
 pytestmark = pytest.mark.oclgrind
 
 # What pyopencl's, NumPy's, Python's and clmem's own objects are known by.
-NAMES = """queue base indices base_data data events context int_ptr svm_ptr offset shape dtype size
-    nbytes flags obj release read wait""".split()
+NAMES = [
+    "queue",
+    "base",
+    "indices",
+    "base_data",
+    "data",
+    "events",
+    "context",
+    "int_ptr",
+    "svm_ptr",
+    "offset",
+    "shape",
+    "dtype",
+    "size",
+    "nbytes",
+    "flags",
+    "obj",
+    "release",
+    "read",
+    "wait",
+]
 RECORDS = """
 typedef struct { int named, other; } pair;
 kernel void shift(global pair *y, pair by) { y[get_global_id(0)].other += by.named; }

@@ -73,7 +73,10 @@ LAUNCHES = {
         lambda s: s.run(s.copy, N, s.y, s.foreign, queue=s.pool.queue),
         "copy.*'y'.*another pool",
     ),
-    "two queues": (lambda s: s.run(s.copy, N, s.elsewhere, s.y), "copy.*'x' and .*'y'.*Pass queue="),
+    "two queues": (
+        lambda s: s.run(s.copy, N, s.elsewhere, s.y),
+        "copy.*'x' and .*'y'.*Pass queue=",
+    ),
     "misaligned view": (lambda s: s.run(s.add, 1, s.y[1:], 1), "add.*'y'.*pool.alignment"),
     "strided array": (
         lambda s: s.run(s.add, 1, cla.empty(s.pool.queue, N, np.int32)[::2], 1),

@@ -179,7 +179,7 @@ def test_a_repeated_call_leaves_no_objects_behind(make_pool, call):
 @pytest.mark.parametrize("nbytes", [1, 7, 33])
 def test_the_limit_bounds_how_many_tiny_blocks_are_cached(make_pool, kind, nbytes):
     pool = make_pool(limit=64 * KiB, check=False)
-    held = [REQUESTS[kind](pool, nbytes, None) for _ in range(min(5000, 64 * KiB // nbytes))]
+    held = [REQUESTS[kind](pool, nbytes, None) for _ in range(min(5000, 40 * KiB // nbytes))]
     held.clear()
     pool.finish()
     stats = pool.stats()

@@ -1,7 +1,6 @@
 """A buffer holds any plain dtype, from and to any strides, and can be filled and resized."""
 
 import numpy as np
-import pyopencl as cl
 import pytest
 from pyopencl import cltypes
 

@@ -151,7 +151,7 @@ def test_a_use_that_a_release_overtakes_at_any_step_completes_or_raises(make_poo
         successors.append(pool.upload(-DATA))
         assert all((successor.read() == -DATA).all() for successor in successors), reached
         assert pool.stats().requested_bytes == len(successors) * DATA.nbytes, reached
-    assert step > 1
+    assert step > 2 or strike is collection
 
 
 def test_finalizers_of_two_pools_that_ask_each_other_do_not_deadlock(make_pool):

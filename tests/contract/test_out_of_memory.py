@@ -129,7 +129,11 @@ def test_the_error_is_everyone_s_memory_error(error):
 def test_the_error_pickles(error, duplicate):
     copied = duplicate(error)
     assert type(copied) is clmem.OutOfMemoryError
-    assert (str(copied), copied.requested, copied.limit) == (str(error), error.requested, error.limit)
+    assert (str(copied), copied.requested, copied.limit) == (
+        str(error),
+        error.requested,
+        error.limit,
+    )
     assert copied.stats == error.stats
 
 

@@ -1,10 +1,12 @@
 """The pinned heap splits and merges its ranges, as seen through ``pool.host``."""
 
+import gc
 import itertools
 import random
 
 import numpy as np
 import pytest
+from clmem.engine.heap import PinnedRange
 
 import clmem
 
@@ -29,6 +31,11 @@ def take(pool, nbytes):
         return pool.host.empty(nbytes, np.uint8)
     except clmem.OutOfMemoryError:
         return None
+
+
+def test_making_a_range_cannot_start_the_collector():
+    """No lock guards the heap, so a finalizer would find it half changed."""
+    assert not gc.is_tracked(PinnedRange(1))
 
 
 def test_a_request_is_cut_from_the_smallest_range_that_fits(pool):

@@ -80,9 +80,7 @@ def test_nothing_large_is_staged_where_device_memory_is_host_memory(make_pool, m
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
 @pytest.mark.parametrize("nbytes", [16 * KiB + 1, 4 * MiB, 13 * MiB + 5, WINDOW + 5 * MiB + 5])
-def test_pieces_land_in_their_places(
-    make_pool, make_queue, many_processors, arrangement, nbytes
-):
+def test_pieces_land_in_their_places(make_pool, make_queue, many_processors, arrangement, nbytes):
     first, second = queue_pair(make_queue, arrangement)
     array = np.random.default_rng(0).integers(1, 256, nbytes, np.uint8)
     x = make_pool(first).zeros(nbytes + 6, np.uint8)

@@ -53,6 +53,18 @@ def test_an_overrun_inside_a_borrow_is_reported_as_such(pool, then):
     pool.finish()
 
 
+def test_a_buffer_is_guarded_afresh_once_an_overrun_in_its_borrow_is_reported(pool):
+    x, program = pool.zeros(1000, np.int32), built(pool.context)
+    with x.borrow() as array:
+        pool.run(program.set, 1001, array.data, 1)
+    del array
+    with pytest.raises(clmem.OutOfBoundsError, match="^A borrowed"):
+        pool.finish()
+    pool.run(program.set, 1000, x, 2)
+    with pytest.raises(clmem.OutOfBoundsError, match=r"^set\(\)"):
+        pool.run(program.set, 1001, x, 3)
+
+
 def test_a_lent_buffer_that_is_still_live_is_checked_at_close(pool):
     x = ones(pool, 1000)
     pool.run(built(pool.context).set, 1001, x.data, 1)

@@ -43,7 +43,10 @@ def run(code, environment):
         text=True,
         timeout=100,
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    errors = result.stderr
+    if "POCL_EXTRA_BUILD_FLAGS" in environment:  # The broken compiler's own words.
+        errors = errors.replace("1 error generated.\n", "")
+    assert (result.returncode, errors) == (0, "")
     return result.stdout.strip()
 
 

@@ -169,7 +169,8 @@ def test_a_real_signal_does_not_wait_for_a_transfer_behind_unseen_work(kind):
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 4e-4))
                 for _ in range(50):
                     transfer()
-                time.sleep(10)
+                # A signal that comes just before a sleep does not cut it short.
+                eventually(lambda: False)
             open_gate(gate)
             pool.finish()
     assert (handle.read() == expected).all()

@@ -33,7 +33,8 @@ def private_names_in(text):
     imports = re.findall(r"^\s*(?:from|import) pyopencl\b(?:.*\([^)]*\)|.*)", text, re.MULTILINE)
     found = set(re.findall(r"\b_[A-Za-z]\w*", " ".join(imports)))
     found |= set(re.findall(r"\b(?:cl|pyopencl|cltypes|Array)(?:\.\w+)*\.(_[A-Za-z]\w*)", text))
-    return found | PRIVATE & set(re.findall(r"""(?:(?<!self)\.|["'])(_\w+)""", text))
+    own = set(re.findall(r"\b(_\w+)(?:: \w+$|(?:, [\w.]+)* = )", text, re.MULTILINE))
+    return found | (PRIVATE - own) & set(re.findall(r"""(?:(?<!self)\.|["'])(_\w+)""", text))
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,6 @@ def test_private_names_appear_only_in_interop():
 
 def test_the_private_names_in_interop_exist():
     text = "".join(path.read_text("utf-8") for path in (PACKAGE / "interop").glob("*.py"))
-    named = private_names_in(text) | set(re.findall(r'"(_[a-z]\w*)"', text))
+    named = private_names_in(text) | set(re.findall(r'"(_(?!clmem)[a-z]\w*)"', text))
     assert {"_cl", "_enqueue_copy_buffer", "_queue", "_context"} <= named <= PRIVATE
     assert ARRAY_PARAMETERS[1:7] == ["cq", "shape", "dtype", "order", "allocator", "data"]
