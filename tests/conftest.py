@@ -1,5 +1,6 @@
 """Fixtures for tests on a real driver: the one that ``clmem.Pool()`` would pick."""
 
+import collections
 import dataclasses
 
 import pyopencl as cl
@@ -47,11 +48,26 @@ def context():
     return default_queue().context
 
 
+@pytest.fixture(scope="session")
+def recent_queues(context):
+    """Keeps out-of-order queues for some tests longer.
+
+    If one is dropped just as its last command ends, Intel's runtime destroys it on a thread of its
+    own, which then waits for itself. With two processors, no command runs after that.
+    """
+    queues = collections.deque(maxlen=32)
+    yield queues
+    queues.clear()
+
+
 @pytest.fixture
-def make_queue(context):
+def make_queue(context, recent_queues):
     def make(out_of_order=False):
         flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        return cl.CommandQueue(context, properties=flag if out_of_order else 0)
+        queue = cl.CommandQueue(context, properties=flag if out_of_order else 0)
+        if out_of_order:
+            recent_queues.append(queue)
+        return queue
 
     return make
 

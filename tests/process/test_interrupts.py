@@ -232,7 +232,6 @@ def test_ctrl_c_at_any_moment_of_a_large_staged_transfer_leaves_no_copy_running(
     x = pool.upload(array)
     for transfer in (partial(x.write, array), partial(x.read, out)):
         for strike in strikes(transfer):
-            reached = None
             with contextlib.suppress(KeyboardInterrupt), strike(press_ctrl_c) as reached:
                 transfer()
             out[::-KiB] = 7
