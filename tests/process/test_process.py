@@ -19,7 +19,7 @@ from benchmarks import exit_cases
 from clmem.devices import default_queue
 
 from ..isolated import isolated
-from ..support import SOURCE, KiB, MiB, eventually, open_gate, run_program
+from ..support import SOURCE, KiB, MiB, eventually, has_ended, open_gate, run_program
 from ..survival import Cycle, start
 from ..table import REAL
 from ..watching import watch_calls, watch_chunks
@@ -194,6 +194,21 @@ def test_a_pool_that_is_dropped_frees_its_memory_and_leaves_no_thread():
             assert chunks.made
             assert eventually(lambda chunks=chunks: not chunks.held)
         assert eventually(lambda: threading.active_count() == 1), threading.enumerate()
+
+
+@isolated
+def test_closing_a_pool_and_dropping_its_out_of_order_queue_leaves_the_driver_running():
+    """Intel's runtime stalls if a thread of its own is left to destroy that queue."""
+    queue = default_queue()
+    flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    witness = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, KiB)
+    for _ in range(5):
+        with clmem.Pool(cl.CommandQueue(queue.context, properties=flag)) as pool:
+            pool.zeros(KiB, np.int32)
+        del pool
+        event = cl.enqueue_fill_buffer(queue, witness, b"\0", 0, KiB)
+        queue.flush()
+        assert eventually(lambda event=event: has_ended(event))
 
 
 def test_what_a_dropped_pool_handed_out_stays_valid(make_queue):
