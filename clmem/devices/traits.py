@@ -30,6 +30,10 @@ class Traits:
     held_status: int = int(cl.command_execution_status.QUEUED)
     # Whether the driver's own exit handler waits for every queue that was not released.
     exit_waits_for_queues: bool = False
+    # Seconds to wait before releasing an out-of-order queue. Intel's CPU runtime reports a
+    # command's end before its thread has let go of the queue, and if that thread is left with the
+    # last reference, it waits for itself for ever.
+    queue_grace: float = 0
     # Oclgrind is not thread-safe, runs commands inside flush, and reports no map count.
     is_simulator: bool = False
 
@@ -42,6 +46,7 @@ _INTEL_CPU = {
     "calls_back_promptly": True,
     "held_status": int(cl.command_execution_status.SUBMITTED),
     "exit_waits_for_queues": True,
+    "queue_grace": 0.005,
 }
 _OCLGRIND = {"release_waits": False, "is_simulator": True}
 

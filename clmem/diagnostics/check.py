@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from ..devices.traits import Traits
 from ..engine import inspection
 from ..engine.allocator import ImageType
 from ..engine.core import Engine
-from ..engine.handles import Handle
+from ..engine.handles import Handle, root_of
 from ..engine.kernels import signature_of
 from ..engine.launch import Launch
 from ..engine.system import is_forked
@@ -36,7 +38,6 @@ class CheckedEngine(Engine):
         self._inspector = Inspector(2 * guard)
         self._serials = itertools.count()
 
-    @sheds_frames
     def allocate(
         self,
         cls: type[H],
@@ -51,22 +52,24 @@ class CheckedEngine(Engine):
         handle = super().allocate(cls, shape, dtype, queue, pitch, image, least)
         if handle.nbytes:
             notes = Notes(call_site(), handle.dtype, next(self._serials), image is not None)
-            paint(self, handle, notes, 0)
+            with _released_on_error(handle):
+                paint(self, handle, notes, 0)
         return handle
 
-    @sheds_frames
     def lend(self, nbytes: int) -> Handle:
         self._inspector.inspect_returned(self)
         self._inspector.review(self)
         loan = super().lend(nbytes)
-        paint(self, loan, Notes(call_site(), None, next(self._serials)), 0)
+        with _released_on_error(loan):
+            paint(self, loan, Notes(call_site(), None, next(self._serials)), 0)
         return loan
 
     @sheds_frames
     def upload(self, cls: type[H], value: Any, queue: cl.CommandQueue | None) -> H:
         array = as_array(value, "upload()")
         handle = self.allocate(cls, array.shape, array.dtype, queue)
-        self.write(handle, array, None, None)
+        with _released_on_error(handle):
+            self.write(handle, array, None, None)
         return handle
 
     @sheds_frames
@@ -115,6 +118,8 @@ class CheckedEngine(Engine):
             notes.begin_painting()
             inspection.drop_front_guard(buffer, queue)
             paint(self, buffer, notes, None)
+        if notes is not None:
+            notes.note_lender(root_of(buffer))
         return super().borrow(buffer, queue)
 
     def end_borrow(self, loan: Handle, queue: cl.CommandQueue, events: list[cl.Event]) -> None:
@@ -170,6 +175,15 @@ class CheckedEngine(Engine):
     def last_review(self) -> None:
         """At the end of a program, look at every guard that has not been looked at."""
         self._inspector.last_review(self)
+
+
+@contextlib.contextmanager
+def _released_on_error(handle: Handle) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        handle.release()  # The traceback would keep it.
+        raise
 
 
 def _require_written(handle: Handle, subject: str) -> None:

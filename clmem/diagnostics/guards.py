@@ -39,6 +39,8 @@ class Notes:
     is_painted: bool = False
     # How often the guards were found damaged.
     reports: int = 0
+    # The buffer that was borrowed, which may outlive its loans.
+    lender: weakref.ref[Handle] | None = None
 
     def begin_painting(self) -> bool:
         """Return whether the guards were whole until now."""
@@ -50,6 +52,9 @@ class Notes:
 
     def note_damage(self) -> None:
         self.reports += 1
+
+    def note_lender(self, buffer: Handle) -> None:
+        self.lender = weakref.ref(buffer)
 
     def inherit_site(self, earlier: Notes) -> None:
         self.site = earlier.site

@@ -162,9 +162,12 @@ class Inspector:
                 messages.append(message)
                 found.notes.note_damage()
                 # So that the next launch is not blamed for it.
-                owner = found.owner()
-                if owner is not None and inspection.notes_of(owner) is found.notes:
-                    with contextlib.suppress(DeviceError, ReleasedError):
-                        paint(engine, owner, found.notes, None)
+                found.notes.begin_painting()
+                for reference in filter(None, (found.owner, found.notes.lender)):
+                    owner = reference()
+                    if owner is not None and inspection.notes_of(owner) is found.notes:
+                        with contextlib.suppress(DeviceError, ReleasedError):
+                            paint(engine, owner, found.notes, None)
+                        break
         if messages:
             raise OutOfBoundsError("\n".join(messages))

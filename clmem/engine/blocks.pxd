@@ -2,8 +2,8 @@ cimport cython
 from libc.stdint cimport int64_t
 
 cdef enum:
-    # A smaller buffer gets a block of its own size only when the limit is tight, and then that
-    # block is not cached.
+    # A smaller buffer gets a block of its own size only when the limit is tight. The driver's
+    # own cost for a block is far higher than this, and is on no pool's books.
     LEAST_BLOCK = 64
 
 # No limit or size is higher, so that sums and small multiples of them fit in 64 bits.
@@ -15,6 +15,8 @@ cpdef int64_t size_class(int64_t nbytes) noexcept
 cdef class FreeList
 
 
+# A subclass in another module stays out of the collector's sight only if this file says so too.
+@cython.no_gc
 cdef class Block:
     cdef readonly int64_t capacity
     # What the owner asked for.

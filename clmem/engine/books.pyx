@@ -9,7 +9,7 @@ from .system cimport wake_worker
 
 def live_engines():
     """Return the engine of every pool that anything still refers to."""
-    engines = [(<PoolState>state).engine() for state in states[:]]
+    engines = [(<PoolState>state).engine() for state in list(states)]
     return [engine for engine in engines if engine is not None]
 
 

@@ -13,6 +13,7 @@ cdef class Cache:
     cdef readonly int64_t owned_blocks
     cdef readonly int64_t requested, live, reserved, peak_requested, peak_reserved
     cdef readonly int64_t allocations, driver_allocations, driver_releases
+    cdef int64_t small_blocks
     cdef Repeats repeats
     cdef bint is_loop_at_limit
 

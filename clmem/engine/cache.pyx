@@ -17,6 +17,9 @@ cdef enum:
     EXCESS_PER_VICTIM = 4
     # A block may waste one part in this many of the room that is left under the limit.
     ROOM_PER_WASTE = 16
+    # Blocks get the least size while live ones waste at most one part in this many of the limit.
+    # Smaller ones are cached only while they would take no more than that at the least size.
+    LIMIT_PER_WASTE = 64
     # How far a loop may run ahead on fresh blocks before it takes busy ones. Lent blocks get
     # more, since taking a busy one makes every queue wait.
     RUN_AHEAD = 4
@@ -55,7 +58,7 @@ cdef class Cache:
         cdef int64_t peak = max(self.peak_requested, self.requested + nbytes)
         cdef int64_t spare = min(spare_for(peak) - waste, (SLACK - 1) * nbytes)
         if nbytes < LEAST_BLOCK:
-            spare = 0 if waste > self.limit // 4 else max(spare, LEAST_BLOCK - nbytes)
+            spare = 0 if waste > self.limit // LIMIT_PER_WASTE else max(spare, LEAST_BLOCK - nbytes)
         return nbytes + max(0, min(spare, (self.limit - self.live - nbytes) // ROOM_PER_WASTE))
 
     cdef int64_t new_capacity(self, int64_t nbytes, int64_t kind) noexcept:
@@ -65,7 +68,9 @@ cdef class Cache:
         return capacity if not kind and capacity <= self.largest_fit(nbytes) else nbytes
 
     cdef bint would_keep(self, Block block) noexcept:
-        return block.kind or block.capacity >= LEAST_BLOCK
+        return block.capacity >= LEAST_BLOCK or (
+            self.small_blocks * LEAST_BLOCK <= self.limit // LIMIT_PER_WASTE
+        )
 
     cdef bint is_piling_up(self, FreeList busy, Block block, bint is_lent) noexcept:
         """Return whether a request should take `block` from `busy` instead of a new one."""
@@ -125,6 +130,7 @@ cdef class Cache:
         """Enter a block that the driver has just made."""
         self.driver_allocations += 1
         self.reserved += block.capacity
+        self.small_blocks += block.capacity < LEAST_BLOCK
         self.peak_reserved = max(self.peak_reserved, self.reserved)
 
     cdef discard(self, Block block):
@@ -133,6 +139,7 @@ cdef class Cache:
             block.free_list.remove(block)
         self.driver_releases += 1
         self.reserved -= block.capacity
+        self.small_blocks -= block.capacity < LEAST_BLOCK
 
     cdef hand_out(self, Block block, int64_t nbytes):
         if block.free_list is not None:
@@ -162,6 +169,7 @@ cdef class Cache:
     cpdef void shrink(self, Block block) noexcept:
         """Record that an owned block was replaced by one with no spare capacity."""
         cdef int64_t waste = block.capacity - block.nbytes
+        self.small_blocks += block.nbytes < LEAST_BLOCK <= block.capacity
         block.capacity = block.nbytes
         self.live -= waste
         self.reserved -= waste

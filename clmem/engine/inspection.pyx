@@ -122,7 +122,7 @@ def lent_blocks(engine, bint unreturned):
     cdef PoolState state = engine.state
     cdef DeviceBlock block
     cdef list blocks
-    layout_of(0, np.uint8)  # The first use of a dtype runs Python code.
+    layout_of(0, np.uint8)  # Any Python code that a dtype needs must run before the lock is held.
     state.lock.acquire()
     try:
         state.returns.drain()

@@ -169,3 +169,10 @@ cdef Layout checked_in_python(shape, dtype):
             layouts.clear()
         layouts[dtype] = layout
     return layout
+
+
+# So that not even the first round of a loop leaves the engine.
+for code in "?bBhHiIlLqQefdFD":
+    checked_in_python(0, np.dtype(code))
+    checked_in_python(0, np.dtype(code).type)
+del code

@@ -25,7 +25,7 @@ cdef Handle handle_for(engine, PoolState state, DeviceBlock block):
 
 cdef object carrying(cls, buffer, Handle loan, nbytes):
     buffer.__class__ = cls
-    buffer.__dict__ = {"_loan": loan, "_size": nbytes}
+    buffer.__dict__ = {"_loan": loan, "_lent_bytes": nbytes}
     return buffer
 
 

@@ -138,6 +138,7 @@ cdef struct Traits:
     bint exit_waits_for_queues
     bint is_simulator
     int held_status
+    double queue_grace
 
 cdef void *address_of(wrapper) except? NULL
 cdef str describe_error(cl_int code, str routine)

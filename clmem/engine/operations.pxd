@@ -33,6 +33,8 @@ cdef class Operand:
     cdef bint locate(self) noexcept
 
 
+# A subclass in another module stays out of the collector's sight only if this file says so too.
+@cython.no_gc
 cdef class Operation:
     cdef PoolState state
     cdef Queue queue
@@ -52,6 +54,7 @@ cdef class Operation:
     cdef enqueue(self, Command command, WaitList waits)
 
 
+@cython.no_gc
 cdef class Marker(Operation):
     cdef bint is_barrier
 
@@ -61,6 +64,7 @@ cdef class Fill(Operation):
     cdef bytes pattern
 
 
+@cython.no_gc
 cdef class Copy(Operation):
     cdef int64_t nbytes
 

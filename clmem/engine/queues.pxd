@@ -62,7 +62,7 @@ cdef class Queue:
     cdef void plan_next_retirement(self) noexcept
     cdef flush(self)
     cdef bint is_dropped(self) except -1
-    cdef void release(self) noexcept
+    cdef void release(self, double grace) noexcept
 
 
 cdef Queue retain_queue(cl_queue queue)

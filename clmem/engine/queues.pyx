@@ -14,6 +14,7 @@ from .opencl cimport (
     release_blocking,
     status_of,
 )
+from .system cimport sleep
 
 # Finished commands are retired in batches: asking about one that is still running costs as much
 # as half a launch.
@@ -110,11 +111,14 @@ cdef class Queue:
         )
         return count == 1
 
-    cdef void release(self) noexcept:
+    cdef void release(self, double grace) noexcept:
         """This may block, so not under the lock."""
         cdef cl_queue queue = self.queue
         self.queue = NULL
         self.last_marker = None
+        if grace and not self.in_order:
+            with nogil:
+                sleep(grace)
         release_blocking(api.ReleaseCommandQueue, queue)
 
 

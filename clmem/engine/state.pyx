@@ -18,7 +18,9 @@ cdef object CommandQueue = cl.CommandQueue
 
 
 def pool_states():
-    return states[:]
+    # A slice or a sum takes the length first, and may then start the collector, whose finalizers
+    # may change the list.
+    return list(states)
 
 
 @cython.no_gc
@@ -52,7 +54,7 @@ cdef class PoolState:
         while self.heap.unpinned:
             self.heap.unpinned.pop()
         while self.returns.forgotten:
-            (<Queue>self.returns.forgotten.pop()).release()
+            (<Queue>self.returns.forgotten.pop()).release(self.traits.queue_grace)
         while self.tracker.trash:
             self.tracker.trash.pop()
 
@@ -164,7 +166,7 @@ cdef class PoolState:
         """Learn which transfers of the pinned memory have ended, in whichever pool."""
         cdef PoolState state
         require_unforked()
-        for state in [self] + states:
+        for state in pool_states():
             if self.heap.pending:
                 state.lock.acquire()
                 try:
@@ -202,7 +204,7 @@ cdef class PoolState:
             states.remove(self)
             self.returns.known_queues.clear()
             while self.tracker.queues:
-                (<Queue>self.tracker.queues.pop()).release()
+                (<Queue>self.tracker.queues.pop()).release(self.traits.queue_grace)
             release_blocking(api.ReleaseContext, self.context)
         return True
 
@@ -224,7 +226,7 @@ cdef class PoolState:
         except DeviceError:  # It will refuse the user's next call too, and say why.
             return True
         finally:
-            for log in self.inventory.logs[:]:
+            for log in list(self.inventory.logs):
                 log.on_rows()
         if self.free_if_done() or self.traits.is_simulator:
             return False

@@ -97,7 +97,8 @@ def fill(
     engine.write(part(0, done), seed, queue, wait_for)
     while done < nbytes:
         step = min(done, nbytes - done)
-        engine.copy(part(done, step), part(0, step), queue, None)
+        # Not check mode's copy, to which its own poison counts as never written.
+        Engine.copy(engine, part(done, step), part(0, step), queue, None)
         done *= 2
 
 

@@ -21,14 +21,14 @@ class LentBuffer(cl.Buffer):
 
     # The engine sets these. The loan keeps the block from returning.
     _loan: Handle
-    _size: int
+    _lent_bytes: int
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        return self._size
+        return self._lent_bytes
 
     def get_info(self, param: Any, /) -> object:
-        return self._size if param == cl.mem_info.SIZE else super().get_info(param)
+        return self._lent_bytes if param == cl.mem_info.SIZE else super().get_info(param)
 
     def release(self) -> None:
         # The loan outlives the driver call, so the block cannot be evicted in between.
@@ -38,15 +38,15 @@ class LentBuffer(cl.Buffer):
 
     def get_sub_region(self, origin: int, size: int, flags: int = 0) -> cl.Buffer:
         loan = loan_of(self, "This lent buffer")
-        if not 0 <= origin <= origin + size <= self._size:
+        if not 0 <= origin <= origin + size <= self._lent_bytes:
             raise ArgumentError(
-                f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._size}."
+                f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._lent_bytes}."
             )
         cut = partial(super().get_sub_region, origin, size, flags)
         return lent_region(LentBuffer, loan, cut, size)
 
     def __getitem__(self, span: slice, /) -> cl.Buffer:
-        start, stop, step = span.indices(self._size) if isinstance(span, slice) else (0, 0, 0)
+        start, stop, step = span.indices(self._lent_bytes) if isinstance(span, slice) else (0, 0, 0)
         if step != 1 or stop <= start:
             raise ArgumentError(f"A buffer takes a non-empty slice with no step, not {span!r}.")
         return self.get_sub_region(start, stop - start)

@@ -103,7 +103,7 @@ def test_a_finalizer_may_make_any_call_at_any_step(pool, make_queue, strike):
         if not reached:
             break
     victims.clear()
-    assert step > 10
+    assert step > 3
     assert_all_returns(pool)
 
 
@@ -118,14 +118,15 @@ def test_a_finalizer_may_close_the_pool_at_any_step(make_pool, make_queue, strik
         assert "closed" in repr(pool), reached
         assert eventually(lambda pool=pool: not pool.stats().reserved_bytes), reached
         assert not pool.host.stats().reserved_bytes, reached
-    assert step > 10
+    assert step > 3
 
 
+# Nothing can overtake a call that stays in the engine, so each of these has a part in Python.
 USES = {
-    "read": lambda pool, add, buffer: np.testing.assert_array_equal(buffer.read(), DATA),
+    "read": lambda pool, add, buffer: np.testing.assert_array_equal(buffer[:].read(), DATA),
     "write": lambda pool, add, buffer: buffer.write(DATA),
     "fill": lambda pool, add, buffer: buffer.fill(1),
-    "run": lambda pool, add, buffer: pool.run(add, DATA.size, buffer, 1),
+    "run": lambda pool, add, buffer: pool.run(add, DATA.size, buffer, np.array(1)),
     "run_on_a_view": lambda pool, add, buffer: pool.run(add, KiB, buffer[KiB:], 1),
     "resize": lambda pool, add, buffer: buffer.resize(2 * DATA.size),
     "borrow": lambda pool, add, buffer: buffer.borrow().__enter__(),

@@ -59,11 +59,10 @@ def test_a_round_enters_at_most_four_python_functions(
         x.release()
 
     with collector_off():
-        # Each dtype is checked in Python, once for the process.
-        one_round(np.ones(32, np.float32), None)
+        assert functions_entered(pool.stats), "The count sees no function at all."
         for turn, size in enumerate(SIZES[sizes]):
             array = host.empty(size, np.float32)
             array.fill(turn)
             out = host.empty(size, np.float32) if turn % 2 else None
             entered = functions_entered(one_round, array, out)
-            assert 0 < len(entered) <= 4, (size, entered)
+            assert len(entered) <= 4, (size, entered)

@@ -126,7 +126,8 @@ def test_a_launch_keeps_its_arguments_if_another_thread_cuts_in_at_any_step(pool
     pools[0].run(add, 8, argument, np.int32(0))
     for step in itertools.count():
         with intrusion(step, cut_in) as reached:
-            pools[0].run(add, 8, argument, np.int32(1))
+            # An array of no dimensions is converted in Python, which gives the launch its steps.
+            pools[0].run(add, 8, argument, np.array(1, np.int32))
         if not reached:
             break
         launches[-1].result(30)

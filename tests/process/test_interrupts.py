@@ -183,7 +183,8 @@ def test_an_interrupted_write_comes_before_the_next_read_or_not_at_all(make_pool
     write = {
         "fill": partial(x.fill, 1),
         "write": partial(x.write, np.int32([1])),
-        "run": partial(pool.run, pool.build(SOURCE).add, 1, x, 1),
+        # An array of no dimensions is converted in Python, which gives the launch its steps.
+        "run": partial(pool.run, pool.build(SOURCE).add, 1, x, np.array(1)),
     }[name]
     for step in itertools.count():
         x.fill(0)
