@@ -11,10 +11,10 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from clmem.engine.handles import element_bytes
 from pyopencl import cltypes
 
 import clmem
+from clmem.engine.handles import element_bytes
 
 from ..launching import VALUES, N, built
 from ..table import REAL, intercept

@@ -6,9 +6,9 @@ import random
 
 import numpy as np
 import pytest
-from clmem.engine.heap import PinnedRange
 
 import clmem
+from clmem.engine.heap import PinnedRange
 
 from ..launching import address
 from ..support import KiB, open_gate

@@ -6,11 +6,11 @@ import gc
 from unittest import mock
 
 import pyopencl as cl
-from clmem.engine.state import pool_states
 
 import clmem
 from clmem.devices import default_queue, traits
 from clmem.engine import worker
+from clmem.engine.state import pool_states
 from clmem.memory import polling
 
 from ..model import Model

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from clmem.engine.blocks import Block, FreeList, size_class
-from clmem.engine.cache import Cache
 
 from clmem.diagnostics.traces.models import UNLIMITED, ClmemModel, PyopenclModel
 from clmem.diagnostics.traces.reader import read_trace
 from clmem.diagnostics.traces.replay import replay
+from clmem.engine.blocks import Block, FreeList, size_class
+from clmem.engine.cache import Cache
 from clmem.errors import ArgumentError
 from clmem.sizes import format_size, parse_size, round_up
 
