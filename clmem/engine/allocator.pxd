@@ -51,6 +51,8 @@ cdef class Allocator:
     cdef int64_t put_off_at
     # The count of retired commands when the queues were last seen to be busy.
     cdef Py_ssize_t busy_at
+    # The count of allocations when the worker last asked whether the queues are idle.
+    cdef int64_t asked_at
 
     cdef DeviceBlock reuse(self, Request request)
     cdef DeviceBlock free_block(self, Request request, int64_t most)

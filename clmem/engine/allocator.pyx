@@ -57,7 +57,8 @@ cdef class Allocator:
     def __init__(self, Returns returns, size_t context, Traits traits, int64_t guard):
         self.returns, self.tracker, self.inventory = returns, returns.tracker, returns.inventory
         self.cache, self.context = self.inventory.cache, <cl_context>context
-        self.traits, self.guard, self.overdue, self.busy_at = traits, guard, -1, -1
+        self.traits, self.guard = traits, guard
+        self.overdue = self.busy_at = self.asked_at = -1
 
     cdef DeviceBlock reuse(self, Request request):
         """Serve the request from a free block, if there is one that it should take."""
@@ -165,7 +166,13 @@ cdef class Allocator:
         return not (self.traits.release_waits and tracker.is_busy())
 
     cdef evict_overdue(self):
-        if self.overdue >= 0 and self.may_evict():
+        if self.overdue < 0:
+            return
+        # A GPU that other processes share answers every marker late. That answer will do if
+        # nothing has been requested since the last visit asked for it.
+        cdef bint is_quiet = self.asked_at == self.cache.allocations and not self.tracker.is_busy()
+        self.asked_at = self.cache.allocations
+        if is_quiet or self.may_evict():
             # What has been used again since then is not stale.
             self.inventory.evict(self.overdue, self.put_off_at)
             if self.cache.reserved <= self.overdue or not self.cache.pending():

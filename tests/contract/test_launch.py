@@ -73,8 +73,8 @@ def test_each_set_of_options_gives_its_own_program(pool):
 
 
 def test_a_common_launch_needs_no_conversion_in_python(make_pool, monkeypatch):
+    monkeypatch.setattr("clmem.pool.convert_and_launch", None)
     pool = make_pool(check=False)
-    monkeypatch.delattr("clmem.pool.convert_and_launch")
     x, y = pool.upload(VALUES), pool.empty(N, np.int32)
     pool.run(built(pool.context).copy, N, x, y)
     pool.run(built(pool.context).add, (N,), y, np.int32(1), queue=pool.queue)
@@ -248,6 +248,8 @@ def test_svm_lives_until_the_kernel_ends(pool, make_gate):
     open_gate(gate)
     assert (y.read() == 7).all()
     assert eventually(lambda: alive() is None)
+    pool.run(built(pool.context).set, N, y, 8)  # A buffer in the place of the freed pointer.
+    assert (y.read() == 8).all()
 
 
 def test_a_pyopencl_arrays_events_are_honoured_and_added_to(pool, make_gate):

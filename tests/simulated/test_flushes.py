@@ -55,3 +55,14 @@ def test_a_trim_ends_with_no_worker_once_another_pool_has_sent_the_array(world, 
         if is_retired:
             other.finish()
         assert owner.host.stats().reserved_bytes == world.held_bytes(pinned=True) == 0
+
+
+def test_a_device_that_answers_every_marker_late_still_has_its_stale_blocks_evicted(world):
+    world.eagerness = 0
+    with world.pool(check=False) as pool:
+        pool.empty(3 << 16, np.uint8).release()
+        with pool.empty(4 << 16, np.uint8):
+            for _ in range(3):
+                world.run_all()
+                world.states()[0].visit()
+            assert world.held_bytes() == 4 << 16
