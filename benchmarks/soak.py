@@ -42,12 +42,12 @@ class Releaser(Cycle):
 class Worker(threading.Thread):
     """An operation takes a buffer through one step, and reads back and checks all of its bytes.
 
-    A buffer holds ``RAMP + base``. Between operations it lies on a shelf that all threads share.
+    A buffer holds ``RAMP + base``. Between operations it lies in a deque that all threads share.
     """
 
-    def __init__(self, pool, queue, shelf, operations, seed):
+    def __init__(self, pool, queue, shared, operations, seed):
         super().__init__(daemon=True)
-        self.pool, self.queue, self.shelf, self.operations = pool, queue, shelf, operations
+        self.pool, self.queue, self.shared, self.operations = pool, queue, shared, operations
         self.shift = pool.build(SOURCE).shift
         self.random = random.Random(seed)
         self.done = self.refusals = 0
@@ -71,13 +71,13 @@ class Worker(threading.Thread):
             raise AssertionError(f"Wrong bytes in {buffer} at operation {self.done}.")
         if self.random.random() < 0.5:
             # Left in flight for whichever thread comes next.
-            self.shelf.append(self.compute(buffer, base))
+            self.shared.append(self.compute(buffer, base))
         else:
             self.let_go(buffer)
 
     def take(self):
         try:
-            return self.shelf.popleft()
+            return self.shared.popleft()
         except IndexError:
             size, base = self.size(), self.random.randrange(1 << 30)
         if base % 2:
@@ -168,7 +168,7 @@ def main():
     # So tight that threads which each hold a buffer and ask for another sometimes must give up.
     limit = max(3, options.threads // 2) * RAMP.nbytes
     pool = clmem.Pool(limit=limit, host_limit=limit, timeout=0.005)
-    shelf = collections.deque(maxlen=options.threads)
+    shared = collections.deque(maxlen=options.threads)
     flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE * options.out_of_order
     queues = [
         cl.CommandQueue(pool.context, properties=flag * (number % 2))
@@ -176,11 +176,11 @@ def main():
     ]
     each = options.operations // options.threads
     workers = [
-        Worker(pool, queue, shelf, each, f"{options.seed} {number}")
+        Worker(pool, queue, shared, each, f"{options.seed} {number}")
         for number, queue in enumerate(queues)
     ]
     counts, is_done = collections.Counter(), threading.Event()
-    pool.on_pressure(lambda _: (counts.update(["hook calls"]), shelf.clear()))
+    pool.on_pressure(lambda _: (counts.update(["hook calls"]), shared.clear()))
 
     def trim():
         while not is_done.wait(0.005):
@@ -202,7 +202,7 @@ def main():
     is_done.set()
     trimmer.join()
 
-    shelf.clear()
+    shared.clear()
     gc.collect()
     pool.finish()
     for memory in (pool, pool.host):

@@ -1,4 +1,4 @@
-"""The engine's face: whole operations on handles, each checked and then carried out."""
+"""Whole operations on handles, each checked and then carried out."""
 
 cimport cython
 cimport numpy as cnp
