@@ -33,7 +33,7 @@ class DeviceReport:
     problem: str | None
 
 
-class _OwningQueue(cl.CommandQueue):
+class OwningQueue(cl.CommandQueue):
     """On Intel's runtime a queue doesn't keep its context alive, so this one does."""
 
     def __init__(self, context: cl.Context) -> None:
@@ -45,7 +45,7 @@ def default_queue() -> cl.CommandQueue:
     """A new in-order queue, in a new context, on the default device."""
     device = default_device()
     try:
-        return _OwningQueue(cl.Context([device]))
+        return OwningQueue(cl.Context([device]))
     except cl.Error as error:
         raise DeviceError(f"Can't open {device.name.strip()}: {error}.") from error
 

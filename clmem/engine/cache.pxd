@@ -16,6 +16,8 @@ cdef class Cache:
     cdef int64_t small_blocks
     cdef Repeats repeats
     cdef bint is_loop_at_limit
+    # The most blocks that were owned together, and the evictions since the peak reached its class.
+    cdef int64_t most_owned, peak_class, churn
 
     cpdef int64_t pending(self) noexcept
     cdef int64_t largest_fit(self, int64_t nbytes) noexcept

@@ -13,6 +13,9 @@ cdef enum:
     SPARE_PERCENT = 40
     # A request may take a block up to this many times its size.
     SLACK = 6
+    # Sizes vary at random within bounds once eviction has replaced the owned blocks this many
+    # times over, and the peak has not grown. Any block may then fill its share of the budget.
+    TURNOVERS = 8
     # A block that would free less than one part in this many of the excess is evicted last.
     EXCESS_PER_VICTIM = 4
     # A block may waste one part in this many of the room that is left under the limit.
@@ -56,7 +59,10 @@ cdef class Cache:
         """Return the capacity of the biggest block that `nbytes` should take."""
         cdef int64_t waste = self.live - self.requested
         cdef int64_t peak = max(self.peak_requested, self.requested + nbytes)
-        cdef int64_t spare = min(spare_for(peak) - waste, (SLACK - 1) * nbytes)
+        cdef int64_t budget = peak + spare_for(peak), spare = spare_for(peak) - waste
+        if self.churn > TURNOVERS * self.most_owned:
+            spare = max(spare, min(budget // self.most_owned, budget - self.live) - nbytes)
+        spare = min(spare, (SLACK - 1) * nbytes)
         if nbytes < LEAST_BLOCK:
             spare = 0 if waste > self.limit // LIMIT_PER_WASTE else max(spare, LEAST_BLOCK - nbytes)
         return nbytes + max(0, min(spare, (self.limit - self.live - nbytes) // ROOM_PER_WASTE))
@@ -84,6 +90,8 @@ cdef class Cache:
         cdef int64_t peak = max(self.peak_requested, self.requested + nbytes)
         cdef bint is_loop = self.repeats.note_miss(nbytes, kind, peak, self.allocations)
         cdef bint is_full = self.reserved + size_class(nbytes) > self.limit
+        if size_class(peak) != self.peak_class:
+            self.peak_class, self.churn = size_class(peak), 0
         self.is_loop_at_limit = is_loop and (is_full or self.is_loop_at_limit)
         cdef int64_t budget = self.limit if is_loop else min(peak + spare_for(peak), self.limit)
         return budget - self.new_capacity(nbytes, kind)
@@ -97,6 +105,7 @@ cdef class Cache:
             if victim is None:
                 break
             self.repeats.note_eviction(victim.capacity, victim.kind, self.allocations)
+            self.churn += 1
             victims.append(victim)
             self.discard(victim)
         return victims
@@ -125,6 +134,7 @@ cdef class Cache:
     cdef void forget_peak(self, int64_t keep) noexcept:
         """Start the budget afresh, or a peak that is long past would excuse any cache."""
         self.peak_requested = self.requested + min(keep, self.peak_requested - self.requested)
+        self.most_owned = max(self.owned_blocks, 1)
 
     cdef void add(self, Block block) noexcept:
         """Enter a block that the driver has just made."""
@@ -147,6 +157,7 @@ cdef class Cache:
         block.nbytes = 0
         self.allocations += 1
         self.owned_blocks += 1
+        self.most_owned = max(self.most_owned, self.owned_blocks)
         self.live += block.capacity
         self.resize(block, nbytes)
 

@@ -25,21 +25,30 @@ cdef double HELD_BACK_SECONDS = 0.2
 cdef double STEP_SECONDS = 0.002
 
 
+cdef bint is_usable(PoolState state) noexcept:
+    # A daemon thread that holds a lock is inside the driver, and will never come back.
+    return not (state.lock.holder or state.traits.is_simulator)
+
+
 cdef wait_for_commands():
     cdef double started = monotonic(), moved_at = started
     cdef Py_ssize_t retired
     cdef bint is_busy = True
     cdef PoolState state
+    for state in states:
+        if state.returns.has_lent and is_usable(state):
+            state.returns.fence(True)
     while is_busy and monotonic() < min(started + RUNNING_SECONDS, moved_at + HELD_BACK_SECONDS):
         is_busy = False
         for state in states:
-            # A daemon thread that holds a lock is inside the driver, and will never come back.
-            if state.lock.holder or state.traits.is_simulator:
+            if not is_usable(state):
                 continue
             retired = state.tracker.retired
             state.tracker.flush()
             state.tracker.retire_all()
-            is_running = state.tracker.is_running(state.traits.held_status)
+            # A marker does not show whether the unseen commands ahead of it are running.
+            is_running = state.returns.has_lent and state.tracker.is_busy()
+            is_running = is_running or state.tracker.is_running(state.traits.held_status)
             if is_running or state.tracker.retired > retired:
                 moved_at = monotonic()
             is_busy |= state.tracker.is_busy()

@@ -43,25 +43,30 @@ class Scope:
     def empty(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
     ) -> Buffer:
+        """As `Pool.empty`."""
         return self._own(self._open().empty(shape, dtype, queue=queue))
 
     def zeros(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
     ) -> Buffer:
+        """As `Pool.zeros`."""
         return self._own(self._open().zeros(shape, dtype, queue=queue))
 
     @sheds_frames
     def upload(self, array: ArrayLike, *, queue: cl.CommandQueue | None = None) -> Buffer:
+        """As `Pool.upload`."""
         return self._own(self._open().upload(array, queue=queue))
 
     def pitched(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
     ) -> Pitched:
+        """As `Pool.pitched`."""
         return self._own(self._open().pitched(shape, dtype, queue=queue))
 
     def image(
         self, shape: Shape, format: cl.ImageFormat, *, queue: cl.CommandQueue | None = None
     ) -> Image:
+        """As `Pool.image`."""
         return self._own(self._open().image(shape, format, queue=queue))
 
     def keep(self, buffer: H) -> H:

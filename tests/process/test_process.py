@@ -34,6 +34,23 @@ def test_the_exit_is_clean_and_prompt(case):
     assert problem is None, problem
 
 
+def test_the_exit_waits_for_a_kernel_on_a_lent_buffer():
+    result = run_program(r"""
+        import numpy as np, pyopencl as cl, clmem
+
+        pool = clmem.Pool()
+        spin = cl.Program(pool.context, r'''
+            kernel void spin(global uint *y, uint rounds) {
+                for (uint i = 0; i < rounds; i++) *y = (*y ^ *y >> 7) * 1664525u + 1u;
+                if (rounds) printf("ended\n");
+            }''').build().spin
+        lent = pool(4)
+        spin(pool.queue, (1,), None, lent, np.uint32(0)).wait()
+        spin(pool.queue, (1,), None, lent, np.uint32(50_000_000))
+    """)
+    assert result.stdout == "ended\n"
+
+
 def fork(child):
     """Run `child` in a forked process, and return whether that ended well."""
     with warnings.catch_warnings():

@@ -367,6 +367,18 @@ class TestLoops:
 
         assert program.settles(run_round)
 
+    @pytest.mark.parametrize("buffers", [1, 2, 5])
+    @pytest.mark.parametrize("spread", [2, 4])
+    def test_random_sizes_within_bounds_settle(self, spread, buffers):
+        program, rng = Program(), random.Random(0)
+
+        def run_round():
+            for _ in range(200):
+                program.use(*[rng.randint(400_000 // spread, 400_000)] * buffers)
+
+        assert program.settles(run_round)
+        assert program.cache.peak_reserved <= 1.4 * program.cache.peak_requested
+
     def test_new_images_after_a_loop_strand_nothing(self):
         program = Program()
         for kind in list(range(20)) * 10:
