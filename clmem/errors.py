@@ -20,6 +20,9 @@ class ArgumentError(Error, TypeError, ValueError):
 class ResizedError(ArgumentError):
     """A call lost a race with a resize."""
 
+    def __init__(self, message: str = "Another thread resized a buffer during this call.") -> None:
+        super().__init__(message)
+
 
 class ReleasedError(Error, ValueError):
     """A handle was used after its release."""

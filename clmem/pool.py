@@ -109,7 +109,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None
     ) -> Buffer:
         """Return a buffer of zero bytes."""
-        return zeroed(self._engine, self._engine.allocate(Buffer, shape, dtype, queue))
+        return zeroed(self._engine, self.empty(shape, dtype, queue=queue))
 
     def pitched(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None

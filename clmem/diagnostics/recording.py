@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -41,9 +42,13 @@ class Recording:
             for state in self._states:
                 books.detach_log(state, self._log)
         finally:
-            with self._lock:
-                self._write_rows()
-                self._writer.close()
+            # At exit the worker may have been stopped for good while it was writing.
+            if self._lock.acquire(blocking=not sys.is_finalizing()):
+                try:
+                    self._write_rows()
+                    self._writer.close()
+                finally:
+                    self._lock.release()
 
     def _write_rows(self) -> None:
         if is_forked():

@@ -1,6 +1,7 @@
 """Copies large host arrays with several threads: one alone is far slower than the bus."""
 
 cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcpy
 
 from .system cimport Signal, free_signal, is_finalizing, new_signal, set_signal, wait_for_signal
@@ -24,8 +25,11 @@ cdef class Helper:
     cdef char *source
     # Negative to end the thread.
     cdef int64_t nbytes
+    cdef unsigned long starter
+    cdef bint is_green
 
     def __cinit__(self):
+        self.starter = PyThread_get_thread_ident()
         self.has_work, self.is_done = new_signal(), new_signal()
 
     def __dealloc__(self):
@@ -33,8 +37,10 @@ cdef class Helper:
         free_signal(self.is_done)
 
     def serve(self):
+        # A green thread would put its starter to sleep too.
+        self.is_green = PyThread_get_thread_ident() == self.starter
         with nogil:
-            while wait_for_signal(self.has_work, -1) and self.nbytes >= 0:
+            while not self.is_green and wait_for_signal(self.has_work, -1) and self.nbytes >= 0:
                 memcpy(self.target, self.source, self.nbytes)
                 set_signal(self.is_done)
 
@@ -68,6 +74,8 @@ cdef class Copier:
                     target=self.helpers[-1].serve, name="clmem-copy", daemon=True
                 )
                 thread.start()
+                if (<Helper>self.helpers[-1]).is_green:
+                    raise RuntimeError
                 self.threads.append(thread)
         except BaseException as error:
             (<Helper>self.helpers.pop()).start(NULL, NULL, -1)

@@ -61,6 +61,7 @@ cdef class Handle:
         """The queue that calls use unless they are given another."""
         return self.queue_wrapper
 
+    @cython.binding(True)
     def release(self):
         """Give the memory back, or end the view. Legal at any time; never waits or raises."""
         self.let_go()

@@ -11,11 +11,14 @@ cdef class Heap
 
 @cython.final
 cdef class Chunk:
-    cdef Memory memory
+    # A mapped `Memory`, or an array.
+    cdef object storage
     cdef char *address
+    cdef int64_t size
     # Retained, to unmap on.
     cdef cl_queue queue
 
+    cdef use_ordinary_memory(self, int64_t size)
     cdef hold_queue(self, cl_queue queue)
     cdef Event map(self, cl_context context, int64_t size)
 

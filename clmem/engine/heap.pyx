@@ -38,6 +38,7 @@ cdef extern from "numpy/arrayobject.h":
 # Pinning costs a millisecond however little is pinned, and then up to a millisecond per MiB.
 cdef int64_t FIRST_CHUNK = 2 << 20
 cdef int64_t LARGEST_STEP = 1 << 30
+cdef int64_t PAGE = 4096
 
 
 cdef inline int64_t round_up(int64_t nbytes, int64_t multiple) noexcept:
@@ -49,10 +50,16 @@ cdef class Chunk:
     """It stays pinned for as long as its heap, an array or a transfer holds it."""
 
     def __dealloc__(self):
-        if self.address != NULL and not (is_forked() or is_finalizing()):
-            api.EnqueueUnmapMemObject(self.queue, self.memory.mem, self.address, 0, NULL, NULL)
+        if self.queue != NULL and self.address != NULL and not (is_forked() or is_finalizing()):
+            api.EnqueueUnmapMemObject(
+                self.queue, (<Memory>self.storage).mem, self.address, 0, NULL, NULL
+            )
             api.Flush(self.queue)
         release_blocking(api.ReleaseCommandQueue, self.queue)
+
+    cdef use_ordinary_memory(self, int64_t size):
+        self.storage, self.size = np.empty(size + PAGE, np.uint8), size
+        self.address = <char *>round_up(<int64_t>cnp.PyArray_BYTES(self.storage), PAGE)
 
     cdef hold_queue(self, cl_queue queue):
         check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
@@ -62,11 +69,12 @@ cdef class Chunk:
         """Start to pin, and return the event after which `address` is valid."""
         cdef Event mapped = Event.__new__(Event)
         cdef cl_int code = 0
-        self.memory = create_buffer(context, READ_WRITE | ALLOC_HOST_PTR, size, NULL)
+        cdef Memory memory = create_buffer(context, READ_WRITE | ALLOC_HOST_PTR, size, NULL)
+        self.storage, self.size = memory, size
         enter_driver()
         with nogil:
             self.address = <char *>api.EnqueueMapBuffer(
-                self.queue, self.memory.mem, False, MAP_READ_AND_WRITE, 0, size, 0, NULL,
+                self.queue, memory.mem, False, MAP_READ_AND_WRITE, 0, size, 0, NULL,
                 &mapped.event, &code,
             )
             leave_driver()
@@ -235,7 +243,7 @@ cdef class Heap:
     cdef add(self, Chunk chunk):
         cdef PinnedRange whole = PinnedRange.__new__(PinnedRange)
         whole.heap, whole.chunk, whole.address = self, chunk, chunk.address
-        whole.capacity = chunk.memory.size
+        whole.capacity = chunk.size
         self.chunks.append(whole)
         self.free.add(whole)
         self.chunks_pinned += 1
@@ -287,7 +295,7 @@ cdef class Heap:
                     run += part.capacity
                     has_transfers |= part.free_list is None
                 longest, part = max(longest, run), part.after
-            room += run if run == first.chunk.memory.size else 0
+            room += run if run == first.chunk.size else 0
         return has_transfers and nbytes <= max(room, longest)
 
     cdef close(self):

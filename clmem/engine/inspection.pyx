@@ -151,7 +151,7 @@ cdef class MoveToFront(Operation):
     cdef Memory memory
 
     cdef enqueue(self, Command command, WaitList waits):
-        cdef DeviceBlock block = self.first.block
+        cdef DeviceBlock block = self.first.owned_block()
         if not block.start:  # Another thread was quicker.
             check(
                 api.EnqueueMarkerWithWaitList(

@@ -131,29 +131,36 @@ cdef class Layout:
         return True
 
 
-cdef Layout last_layout_of(dtype):
-    global last_name, last_layout
-    if dtype is not last_name:
-        is_name = isinstance(dtype, type) or isinstance(dtype, cnp.dtype) or type(dtype) is str
-        last_name, last_layout = dtype, layouts.get(dtype) if is_name else None
-    return last_layout
+cdef Layout known_layout_of(dtype):
+    """Return a layout of some shape with this dtype, or None if it has not been checked."""
+    if dtype is last_name:
+        return last_layout
+    cdef bint is_dtype = isinstance(dtype, cnp.dtype)
+    if not (is_dtype or isinstance(dtype, type) or type(dtype) is str):
+        return None
+    cdef Layout layout = layouts.get(dtype)
+    if is_dtype and layout is not None and layout.dtype is not dtype:
+        # Equal dtypes may differ in their scalar type and their metadata.
+        layout = layout.reshaped(layout.shape, layout.nbytes)
+        layout.dtype = dtype
+    return layout
 
 
 cdef Layout layout_of(shape, dtype):
     global last_name, last_layout
-    cdef Layout layout = last_layout_of(dtype)
+    cdef Layout layout = known_layout_of(dtype)
     if layout is not None and not layout.has_shape(shape):
-        layout = last_layout = layout.with_shape(shape)
+        layout = layout.with_shape(shape)
     if layout is None:
-        last_name = last_layout = None
         return checked_in_python(shape, dtype)
+    # Only as a pair: a finalizer or another thread may have been here since the lookup.
+    last_name, last_layout = dtype, layout
     return layout
 
 
 cdef Layout layout_like(cnp.ndarray array):
-    cdef Layout last = last_layout_of(array.descr)
-    if last is not None and last.has_shape_of(array):
-        return last
+    if array.descr is last_name and last_layout.has_shape_of(array):
+        return last_layout
     return layout_of((<object>array).shape, array.descr)
 
 

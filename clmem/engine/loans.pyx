@@ -57,8 +57,8 @@ cdef class Borrow(Marker):
     cdef Handle loan
 
     cdef Command track(self):
+        cdef DeviceBlock block = self.first.owned_block()
         cdef Command barrier = Marker.track(self)
-        cdef DeviceBlock block = self.first.block
         self.loan.set_layout(block.owner_layout)
         self.loan.share(block)
         block.add_owner()

@@ -31,6 +31,7 @@ cdef class Operand:
 
     cdef void place(self, cl_mem mem, int64_t start, int64_t nbytes) noexcept
     cdef bint locate(self) noexcept
+    cdef DeviceBlock owned_block(self)
 
 
 # A subclass in another module stays out of the collector's sight only if this file says so too.

@@ -48,6 +48,12 @@ cdef class Operand:
             self.mem, self.start = self.block.memory.mem, self.block.start + handle.offset
         return True
 
+    cdef DeviceBlock owned_block(self):
+        """For an operation whose caller has seen that the handle is not empty."""
+        if self.block is None:
+            raise ResizedError
+        return self.block
+
 
 @cython.no_gc
 cdef class Operation:
@@ -92,7 +98,7 @@ cdef class Operation:
         finally:
             state.unlock()
         require_alive(operand.handle, operand.subject)
-        raise ResizedError("Another thread resized a buffer during this call.")
+        raise ResizedError
 
     cdef Command track(self):
         """Needs the lock. If this raises, nothing is enqueued."""

@@ -47,7 +47,7 @@ cdef grow(PoolState state, int64_t nbytes):
             return
         try:
             chunk = pin(state, size)
-        except DeviceError as error:
+        except (DeviceError, MemoryError) as error:
             if exact:
                 heap.note_refusal(str(error))
             continue
@@ -60,6 +60,10 @@ cdef grow(PoolState state, int64_t nbytes):
 
 cdef Chunk pin(PoolState state, int64_t size):
     cdef Chunk chunk = Chunk.__new__(Chunk)
+    if not state.traits.has_own_memory:
+        # Pinning would gain nothing, and a map would wait for a free processor.
+        chunk.use_ordinary_memory(size)
+        return chunk
     state.lock.acquire()
     try:
         state.require_open()

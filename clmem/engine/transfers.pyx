@@ -249,4 +249,4 @@ cdef assign(Copier copier, cnp.ndarray target, cnp.ndarray source):
             cnp.PyArray_BYTES(target), cnp.PyArray_BYTES(source), cnp.PyArray_NBYTES(source)
         )
     else:
-        cnp.PyArray_CopyInto(target, source)
+        target[...] = source

@@ -27,9 +27,13 @@ _thread: threading.Thread | None = None
 def start() -> None:
     """Call once a new pool's state is listed."""
     global _thread
+    if sys.is_finalizing():
+        return
     with _lock:
-        if _thread is None and not sys.is_finalizing():
-            thread = threading.Thread(target=_run, name="clmem-worker", daemon=True)
+        if _thread is None:
+            thread = threading.Thread(
+                target=_run, args=[threading.get_native_id()], name="clmem-worker", daemon=True
+            )
             # Some Pythons start no thread from an exit handler.
             with contextlib.suppress(RuntimeError):
                 thread.start()
@@ -45,9 +49,10 @@ def join_if_idle() -> None:
             thread.join(_JOIN_SECONDS)
 
 
-def _run() -> None:
+def _run(starter: int) -> None:
     global _thread
-    while True:
+    # A green thread would put its starter to sleep too.
+    while threading.get_native_id() != starter:
         has_chores = _visit_all()
         with _lock:
             if not pool_states():

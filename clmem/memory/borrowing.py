@@ -12,6 +12,7 @@ from ..engine import books
 from ..engine.core import Engine
 from ..engine.handles import Handle, offset_of, require_alive
 from ..engine.loans import lent_buffer
+from ..errors import ResizedError
 from .lending import LentBuffer
 from .stand_in import MemoryPoolStandIn
 
@@ -28,6 +29,8 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
     events: list[cl.Event] = []
     loan = engine.borrow(buffer, queue)
     try:
+        if buffer.shape != shape:
+            raise ResizedError
         data, offset = lent_buffer(LentBuffer, loan), offset_of(buffer)
         yield Array(
             queue, shape, dtype, allocator=allocator, data=data, offset=offset, events=events

@@ -34,7 +34,11 @@ class Kernel(CompiledKernel):
         name: str = signature_of(self).name
         return name
 
+    def __copy__(self) -> Kernel:
+        return self
+
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        """Refused: a kernel is launched by `Pool.run`."""
         raise ArgumentError(f"Launch it with pool.run({self.name}, global_size, *arguments).")
 
     def __repr__(self) -> str:

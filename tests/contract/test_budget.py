@@ -215,3 +215,11 @@ def test_small_uploads_run_ahead_only_as_far_as_the_host_limit(make_pool, make_g
     assert pool.host.stats().peak_reserved_bytes == limit
     buffers.clear()
     assert_all_returns(pool)
+
+
+def test_staging_for_a_device_that_shares_memory_maps_nothing(make_pool, monkeypatch):
+    change_traits(monkeypatch, has_own_memory=False)
+    pool = make_pool()
+    with watch_calls("clEnqueueMapBuffer") as calls:
+        pool.upload(np.ones(KiB, np.uint8))
+    assert pool.host.stats().reserved_bytes and not calls

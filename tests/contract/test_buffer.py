@@ -1,5 +1,7 @@
 """A buffer holds any plain dtype, from and to any strides, and can be filled and resized."""
 
+import weakref
+
 import numpy as np
 import pytest
 from pyopencl import cltypes
@@ -276,3 +278,23 @@ def test_a_resized_buffer_works_and_its_views_are_dead(pool, size, preserve):
     with pytest.raises(clmem.ReleasedError, match="resized"):
         view.fill(0)
     assert np.array_equal(x.read(), np.full(size, 7))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["l", "q", "L", "Q", np.dtype("i4", metadata={"unit": "m"}), "i4"]
+)
+def test_of_equal_dtypes_a_buffer_keeps_the_one_that_it_was_given(pool, dtype):
+    array = np.ones(3, dtype)
+    result = pool.upload(array).read()
+    assert (result.dtype.type, result.dtype.metadata) == (array.dtype.type, array.dtype.metadata)
+
+
+def test_reading_into_a_strided_masked_array_unmasks_it(pool):
+    out = np.ma.masked_all(8, np.int32)[::2]
+    assert pool.zeros(4, np.int32).read(out).tolist() == [0] * 4
+
+
+def test_release_can_be_held_weakly(pool):
+    buffer = pool.empty(4, np.int32)
+    weakref.WeakMethod(buffer.release)()()
+    assert buffer.capacity_bytes == 0

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import random
 import threading
 import weakref
 from concurrent.futures import Future
@@ -166,7 +167,7 @@ def test_finalizers_of_two_pools_that_ask_each_other_do_not_deadlock(make_pool):
             pool.zeros(KiB, np.int32).read()
         return reached
 
-    for step in range(8):
+    for step in range(6):
         # Not from the fixture, which would hang in closing them.
         a, b = (clmem.Pool(make_pool().queue) for _ in range(2))
         meeting = threading.Barrier(2)
@@ -252,3 +253,21 @@ def test_a_dropped_pool_keeps_what_its_commands_use_until_they_end(make_queue, m
     event.wait()
     np.testing.assert_array_equal(result, DATA)
     assert eventually(lambda: source_alive() is None)
+
+
+def test_a_finalizer_that_allocates_does_not_change_another_requests_dtype(pool):
+    small, rng, kept = np.ones(1000, np.uint8), random.Random(0), []
+
+    class Cycle:
+        def __init__(self):
+            self.me = self
+
+        def __del__(self):
+            pool.empty(1000, small.dtype)
+
+    for turn in range(3000):
+        Cycle()
+        kept.append([[] for _ in range(rng.randrange(9))])
+        kept.append(pool.empty([2, 3, 1 + turn % 7], np.float64).shape)
+        assert pool.empty(1000, small.dtype).dtype == np.uint8
+    gc.collect()

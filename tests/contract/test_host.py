@@ -164,7 +164,7 @@ def test_trim_spares_live_arrays_and_follows_up_on_busy_ones(pool, make_gate):
 
 
 @pytest.mark.oclgrind
-def test_arrays_stay_valid_after_close_and_their_chunk_goes_with_them(pool, make_pool):
+def test_arrays_stay_valid_after_close_and_their_chunk_goes_with_them(staged, pool, make_pool):
     with watch_chunks() as chunks:
         with make_pool() as owner:
             array = owner.host.copy(VALUES)
@@ -216,7 +216,7 @@ def test_any_thread_allocates_and_any_other_drops(pool):
     assert pool.host.stats().live_bytes == 0
 
 
-def test_the_limit_holds_if_a_finalizer_allocates_during_pinning(make_pool):
+def test_the_limit_holds_if_a_finalizer_allocates_during_pinning(staged, make_pool):
     pool, arrays, calls = make_pool(host_limit=MiB), [], itertools.count()
 
     def intrude(*arguments):

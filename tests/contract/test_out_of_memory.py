@@ -202,7 +202,7 @@ def test_a_driver_that_stays_full_is_quoted_and_the_buffer_is_unharmed(pool, ref
     assert pool.stats().requested_bytes == buffer.nbytes
 
 
-def test_a_driver_that_refuses_to_pin_meets_the_same_ladder(pool, refuse_while):
+def test_a_driver_that_refuses_to_pin_meets_the_same_ladder(staged, pool, refuse_while):
     held = [pool.host.empty(4 * MiB, np.uint8)]
     refuse_while("clEnqueueMapBuffer", lambda: pool.host.stats().reserved_bytes)
     assert FULL in str(refusal(pool.host.empty, 8 * MiB, np.uint8))

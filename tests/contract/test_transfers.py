@@ -120,7 +120,7 @@ def test_a_steady_loop_stops_pinning(pool):
 
 
 @pytest.mark.parametrize("cause", ["no limit left", "limit of zero", "driver refuses"])
-def test_transfers_fall_back_to_pageable_memory(make_pool, cause):
+def test_transfers_fall_back_to_pageable_memory(staged, make_pool, cause):
     def refuse_to_pin(*arguments):
         return refuse("clEnqueueMapBuffer", arguments, cl.status_code.INVALID_BUFFER_SIZE)
 

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
+from clmem.engine.core import Engine
 
 from ..hazards import COUNT, DATA, NBYTES, contents, copy, fill, give_time, plain_builds, scribble
 from ..hazards import plain_buffer as plain
@@ -149,3 +150,16 @@ def test_the_end_of_a_borrow_follows_the_arrays_events_on_another_queue(
     pool.finish()
     second.finish()
     assert (result == 9).all()
+
+
+@pytest.mark.parametrize("size", [0, 8])
+def test_a_borrow_that_loses_a_race_with_a_resize_is_refused(make_pool, monkeypatch, size):
+    class Racing(Engine):
+        def borrow(self, buffer, queue):
+            buffer.resize(size)
+            return super().borrow(buffer, queue)
+
+    monkeypatch.setattr("clmem.pool.Engine", Racing)
+    buffer = make_pool(check=False).zeros(64, np.float32)
+    with pytest.raises(clmem.ArgumentError, match="resized"), buffer.borrow():
+        pass

@@ -297,6 +297,7 @@ def test_an_exception_at_any_step_of_a_gated_upload_neither_blocks_nor_frees_its
 
 @isolated
 def test_ctrl_c_ends_a_wait_for_memory_to_be_pinned():
+    stage_transfers(pytest.MonkeyPatch())
     pool = clmem.Pool()
     gate = cl.UserEvent(pool.context)
     wait_list = ctypes.c_size_t(gate.int_ptr)

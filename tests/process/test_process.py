@@ -18,6 +18,7 @@ import clmem
 from benchmarks import exit_cases
 from clmem.devices import default_queue
 
+from ..conftest import stage_transfers
 from ..isolated import isolated
 from ..support import SOURCE, KiB, MiB, eventually, has_ended, open_gate, run_program
 from ..survival import Cycle, start
@@ -187,6 +188,7 @@ def test_spawned_workers_each_make_a_pool_and_their_errors_come_back(capfd):
 
 @isolated
 def test_a_pool_that_is_dropped_frees_its_memory_and_leaves_no_thread():
+    stage_transfers(pytest.MonkeyPatch())
     queue = default_queue()
 
     def use_and_drop(in_cycles):
@@ -258,3 +260,37 @@ def test_a_pool_made_by_a_late_exit_handler_does_not_hold_up_the_exit(before):
     """
     result = run_program(code, timeout=30)
     assert (result.returncode, result.stdout, result.stderr) == (0, f"{MiB}\n", "")
+
+
+def test_a_recording_left_open_does_not_hang_the_exit(tmp_path):
+    code = f"""
+        import threading, time, clmem
+        from clmem.diagnostics.traces.writer import TraceWriter
+
+        def stall(writer):
+            has_stalled.set()
+            time.sleep(600)
+
+        def stall_the_worker():
+            TraceWriter.flush = stall
+            pool.empty(4, "u1")
+            print(has_stalled.wait(20))
+
+        import atexit, sys
+        atexit.register(stall_the_worker)
+        pool, has_stalled = clmem.Pool(), threading.Event()
+        sys.survivors = pool.record({str(tmp_path / "trace.csv")!r})
+        sys.survivors.__enter__()
+    """
+    assert run_program(code).stdout == "True\n"
+
+
+def test_green_threads_are_not_put_to_sleep():
+    result = run_program("""
+        import threading, numpy as np, clmem
+
+        threading.Thread.start = threading.Thread.run
+        pool = clmem.Pool()
+        print(pool.upload(pool.host.copy(np.ones(8 << 20, "u1"))).read().sum())
+    """)
+    assert result.stdout == f"{8 << 20}\n"

@@ -10,6 +10,7 @@ import clmem
 
 from ..support import KiB, open_gate
 from .device import FAILED
+from .world import DISCRETE
 
 SIZE = 16 * KiB
 COUNT = SIZE // 4
@@ -106,6 +107,7 @@ def test_rounding_does_not_make_an_allocation_fail(world, pool):
     assert not pool.zeros(COUNT + 1, np.int32).read().any()
 
 
+@pytest.mark.parametrize("kind", [DISCRETE])
 def test_transfers_go_on_when_nothing_can_be_pinned(world, pool):
     world.pinned_capacity = 0
     array = np.arange(2 * COUNT, dtype=np.int32)
@@ -115,6 +117,7 @@ def test_transfers_go_on_when_nothing_can_be_pinned(world, pool):
     assert pool.host.stats().reserved_bytes == world.held_bytes(pinned=True) == 0
 
 
+@pytest.mark.parametrize("kind", [DISCRETE])
 def test_a_small_write_waits_when_nothing_can_be_pinned(world, pool):
     gate, array, buffer = world.gate(), ONES.copy(), pool.empty(COUNT, np.int32)
     world.pinned_capacity, world.rescue = 0, lambda: open_gate(gate)
@@ -124,6 +127,7 @@ def test_a_small_write_waits_when_nothing_can_be_pinned(world, pool):
     assert np.array_equal(buffer.read(), ONES)
 
 
+@pytest.mark.parametrize("kind", [DISCRETE])
 def test_a_refusal_to_pin_climbs_the_ladder(world, pool):
     world.pinned_capacity = 2 * SIZE
     cache = [pool.host.copy(ONES), pool.host.copy(ONES)]

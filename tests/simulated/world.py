@@ -133,7 +133,8 @@ class SimulatedModel(Model):
 
     def check_statistics(self):
         super().check_statistics()
-        assert self.world.held_bytes(pinned=True) == self.pool.host.stats().reserved_bytes
+        pinned = self.pool.host.stats().reserved_bytes if self.world.has_own_memory else 0
+        assert self.world.held_bytes(pinned=True) == pinned
         if not self.is_checking:  # Guard bands are off the books.
             reserved = self.pool.stats().reserved_bytes
             assert self.world.held_bytes() == reserved
