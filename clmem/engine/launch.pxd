@@ -17,7 +17,6 @@ cdef class Launch(Operation):
     cdef readonly object queue_wrapper
     cdef object keep
     cdef readonly Command command
-    cdef bint has_svm
 
     cdef bint bind(self) except -1
     cdef bint accepts(self, Py_ssize_t index, Handle handle) noexcept
@@ -25,7 +24,6 @@ cdef class Launch(Operation):
     cdef object run(self)
     cdef object geometry_error(self, cl_int code)
     cdef set_arguments(self, list sub_buffers)
-    cdef void clear_svm(self) noexcept
     cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL
 
 

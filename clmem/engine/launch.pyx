@@ -6,7 +6,6 @@ from libc.stdint cimport int64_t, uint64_t
 from .kernels cimport (
     LOCAL,
     MEMORY,
-    SVM,
     TAKES_ANY_MEMORY,
     TAKES_BUFFER,
     TAKES_IMAGE_2D,
@@ -164,8 +163,6 @@ cdef class Launch(Operation):
             else:
                 command.hold(self.keep, None)
         finally:
-            if self.has_svm:
-                self.clear_svm()
             if sub_buffers is not None:
                 for _, memory in sub_buffers:
                     (<Memory>memory).release_now()
@@ -197,7 +194,6 @@ cdef class Launch(Operation):
             elif argument.kind == LOCAL:
                 code = api.SetKernelArg(target, index, argument.nbytes, NULL)
             else:
-                self.has_svm = True
                 code = api.SetKernelArgSVMPointer(target, index, argument.address)
             if code and code in BAD_ARGUMENT:
                 raise ArgumentError(
@@ -206,12 +202,6 @@ cdef class Launch(Operation):
                     "Check its type and size against the kernel's declaration."
                 )
             check(code, "clSetKernelArg")
-
-    cdef void clear_svm(self) noexcept:
-        """NVIDIA goes on checking an SVM pointer after a buffer has taken its place."""
-        for index, value in enumerate(self.arguments):
-            if type(value) is Argument and (<Argument>value).kind == SVM:
-                api.SetKernelArgSVMPointer(self.kernel.kernel, index, NULL)
 
     cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL:
         """Return the buffer or sub-buffer to pass, or NULL for an empty operand."""

@@ -15,6 +15,8 @@ def biggest_holders(state: PoolState, most: int) -> list[str]:
     nbytes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for owner_type, layout, requested, capacity, notes in books.holders(state):
+        if owner_type is None:  # Another thread's request is just getting its handle.
+            continue
         is_lent = owner_type is Handle
         holder = "lent buffer" if is_lent else owner_type.__name__.lower()
         if notes is not None:

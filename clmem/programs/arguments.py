@@ -80,6 +80,7 @@ class Arguments:
                 f"{len(values)}. Call run(kernel, global_size, *arguments)."
             )
         self._engine = engine
+        self.svm_labels: list[str] = []
         self.local_bytes = 0
         self.handles: list[tuple[Parameter, Handle]] = []
         self.arrays: list[tuple[Parameter, Array]] = []
@@ -204,6 +205,7 @@ class Arguments:
             return _NULL
         self._hold(parameter, memory)
         if isinstance(memory, cl.SVMPointer):
+            self.svm_labels.append(parameter.label)
             return svm_argument(memory.svm_ptr)
         # A lent buffer of size zero is a real one all the same.
         return memory_argument(memory, 0, memory.size or 1, True)

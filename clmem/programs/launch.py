@@ -17,7 +17,7 @@ from ..memory.handle import Events
 from ..memory.ladder import sheds_frames
 from .arguments import Arguments
 from .geometry import checked_geometry
-from .program import usable_kernel
+from .program import svm_copy, usable_kernel
 from .signature import Parameter
 
 # Beyond this many, an array's events are replaced by the launch that waited for them all.
@@ -46,6 +46,8 @@ def convert_and_launch(
     for parameter, device_array in arguments.arrays:
         gates += engine.checked_events(device_array.events, parameter.label)
     is_empty = 0 in sizes
+    if arguments.svm_labels:
+        kernel = svm_copy(kernel, tuple(arguments.svm_labels))
 
     with contextlib.ExitStack() as temporaries:
         converted, outputs = list(arguments.converted), []

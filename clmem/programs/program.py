@@ -28,6 +28,15 @@ class Kernel(CompiledKernel):
 
     def __init__(self, device: cl.Device, kernel: cl.Kernel, program: cl.Program | None) -> None:
         super().__init__(kernel, read_signature(device, kernel, program))
+        self._origin = device, kernel, program
+        self._svm_copies: dict[tuple[str, ...], Kernel] = {}
+
+    def _copy_for(self, labels: tuple[str, ...]) -> Kernel:
+        if labels not in self._svm_copies:
+            device, kernel, program = self._origin
+            copy = kernel.clone() if program is None else cl.Kernel(program, self.name)
+            self._svm_copies[labels] = Kernel(device, copy, program)
+        return self._svm_copies[labels]
 
     @property
     def name(self) -> str:
@@ -136,6 +145,16 @@ def usable_kernel(engine: Engine, kernel: object) -> Kernel:
                 copy = cl.Kernel(program, kernel.function_name)
                 copies[key] = Kernel(engine.device, copy, program)
     return copies[key]
+
+
+def svm_copy(kernel: Kernel, labels: tuple[str, ...]) -> Kernel:
+    """Return the copy of `kernel` that takes SVM for these parameters.
+
+    NVIDIA goes on checking an SVM pointer after a buffer has taken its place, and refuses every
+    launch of the kernel once that memory is freed.
+    """
+    with translating():
+        return kernel._copy_for(labels)
 
 
 def _require_context(engine: Engine, name: str, context: cl.Context) -> None:

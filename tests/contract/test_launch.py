@@ -250,6 +250,10 @@ def test_svm_lives_until_the_kernel_ends(pool, make_gate):
     assert eventually(lambda: alive() is None)
     pool.run(built(pool.context).set, N, y, 8)  # A buffer in the place of the freed pointer.
     assert (y.read() == 8).all()
+    other = cl.SVM(cl.csvm_empty(pool.context, 1024 * N, np.int32))
+    pool.run(built(pool.context).set, N, other, 9)
+    pool.run(built(pool.context).copy, N, other, y)
+    assert (y.read() == 9).all()
 
 
 def test_a_pyopencl_arrays_events_are_honoured_and_added_to(pool, make_gate):

@@ -8,7 +8,9 @@ import pytest
 import clmem
 from clmem.cli import main
 
+from ..conftest import change_traits
 from ..support import KiB, MiB, eventually
+from ..table import REAL, intercept
 
 
 def rows(path):
@@ -106,3 +108,18 @@ def test_a_path_that_cannot_be_written_is_named(pool, tmp_path):
     with pytest.raises(clmem.Error, match="Cannot record to .*missing"):
         with pool.record(tmp_path / "missing" / "trace.csv"):
             pass
+
+
+def test_a_report_made_while_a_request_is_evicting_names_the_finished_ones(make_pool, monkeypatch):
+    change_traits(monkeypatch, release_waits=False)
+    pool, reports = make_pool(check=False), []
+    _held = pool.empty(KiB, np.uint8)
+    pool.empty(3 * MiB, np.uint8).release()
+
+    def report_and_release(memory):
+        reports.append(pool.report())
+        return REAL["clReleaseMemObject"](memory)
+
+    with intercept(clReleaseMemObject=report_and_release):
+        _new = pool.empty(4 * MiB, np.uint8)
+    assert "buffer (1024,) of uint8" in reports[0]
