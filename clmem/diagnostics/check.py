@@ -20,7 +20,7 @@ from ..engine.kernels import signature_of
 from ..engine.launch import Launch
 from ..engine.system import is_forked
 from ..engine.transfers import as_array
-from ..errors import UninitializedError
+from ..errors import ClosedError, UninitializedError
 from ..memory.ladder import sheds_frames
 from ..sizes import round_up
 from .guards import LEAST_GUARD, POISON, Notes
@@ -168,7 +168,8 @@ class CheckedEngine(Engine):
         if not waits or self.state.is_closed or is_forked():
             super().close(waits)
             return
-        self._inspector.inspect_unreturned(self)
+        with contextlib.suppress(ClosedError):  # Another thread has closed it meanwhile.
+            self._inspector.inspect_unreturned(self)
         super().close(waits)
         self._inspector.review(self)
 

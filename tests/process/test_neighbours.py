@@ -54,7 +54,8 @@ def test_an_exit_handler_may_use_a_pool_from_any_thread(registered):
         if {registered == "before the import"}:
             atexit.register(handler)
         import clmem, numpy as np, pyopencl as cl
-        pool, jobs, sums = clmem.Pool(), queue.Queue(), []
+        # Check mode would read the lent buffer's guard behind the gate, on the main queue.
+        pool, jobs, sums = clmem.Pool(check=False), queue.Queue(), []
         if {registered == "after the pool"}:
             atexit.register(handler)
         gate = cl.UserEvent(pool.context)
