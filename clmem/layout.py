@@ -30,7 +30,7 @@ PACKERS = {
     for name, code in zip(SCALAR_DTYPES, "bBhHiIqQefd", strict=True)
 }
 
-_MOST_AXES = 32
+MOST_AXES = 32
 
 
 def element_of(dtype: np.dtype[Any]) -> str | None:
@@ -71,7 +71,7 @@ def checked_layout(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dt
             "hold it. Use a numeric or structured dtype."
         )
     # A size that is merely too big is left to the allocator, which can say by how much.
-    if len(extents + checked.shape) > _MOST_AXES or (
+    if len(extents + checked.shape) > MOST_AXES or (
         0 in extents and math.prod(filter(None, extents)) * checked.itemsize > sys.maxsize
     ):
         raise ArgumentError(f"shape {shape!r} has more axes, or longer ones, than an array can.")

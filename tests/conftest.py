@@ -115,3 +115,15 @@ def make_pool(make_queue, gates):
 @pytest.fixture
 def pool(make_pool):
     return make_pool()
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Return a function that writes a trace file, and gives its path."""
+
+    def save(contents):
+        path = tmp_path / "trace.csv"
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return str(path)
+
+    return save

@@ -12,11 +12,11 @@ import math
 
 import numpy as np
 
-from ..layout import checked_layout, describe_layout, element_number, element_of
+from ..layout import MOST_AXES, checked_layout, describe_layout, element_number, element_of
 
 cnp.import_array()
 
-cdef Py_ssize_t MOST_AXES = 32
+cdef Py_ssize_t most_axes = MOST_AXES
 cdef Py_ssize_t MOST_TYPES = 1024
 # A layout of each dtype, by what named that: a class, a string or a dtype.
 cdef dict layouts = {}
@@ -111,7 +111,7 @@ cdef class Layout:
             nbytes *= extent or 1
             is_empty |= extent == 0
             is_plain &= type(item) is int
-        if len(extents) > MOST_AXES:
+        if len(extents) > most_axes:
             return None
         extents = extents if is_plain else tuple([int(item) for item in extents])
         return self.reshaped(extents, 0 if is_empty else nbytes)

@@ -2,6 +2,7 @@
 
 cimport cython
 
+from .blocks cimport MOST_BYTES
 from .opencl cimport address_of, api, check, cl_int, cl_queue, release_blocking
 from .queues cimport retain_queue
 from .system cimport is_finalizing, nap, require_unforked, wake_worker
@@ -38,7 +39,7 @@ cdef class PoolState:
         self.tracker = Tracker(self.inventory)
         self.returns = Returns(self.inventory, self.tracker, traits.is_simulator)
         self.allocator = Allocator(self.returns, <size_t>self.context, self.traits, guard)
-        self.heap = Heap(min(host_limit, 1 << 59), traits.largest_allocation, traits.alignment)
+        self.heap = Heap(min(host_limit, MOST_BYTES), traits.largest_allocation, traits.alignment)
         self.copier = Copier(copy_threads)
         address = queue.int_ptr
         check(api.RetainContext(self.context), "clRetainContext")

@@ -18,16 +18,6 @@ from clmem.diagnostics.traces.replay import replay
 from ..unit.test_traces import FROZEN, PLAIN, RECORDED, TRACES
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(contents):
-        path = tmp_path / "trace.csv"
-        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        return str(path)
-
-    return save
-
-
 def operations(path):
     return read_trace(path, pytest.fail)
 

@@ -23,16 +23,6 @@ RECORDED = FROZEN.read_text()
 PLAIN = "op,id,bytes\na,1,160000\na,12,36\nf,1,\na,3,2500000\nf,12,\n"
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(contents):
-        path = tmp_path / "trace.csv"
-        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        return str(path)
-
-    return save
-
-
 def meaning(path, warn=pytest.fail):
     return [(o.allocates, o.id, o.nbytes, o.time, o.reserved) for o in read_trace(path, warn)]
 
