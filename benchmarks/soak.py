@@ -161,6 +161,12 @@ def main():
     parser.add_argument(
         "--out-of-order", action="store_true", help="make every other thread's queue out-of-order"
     )
+    parser.add_argument(
+        "--spill", action="store_true", help="spill, and keep twice the limit live between operations"
+    )
+    parser.add_argument(
+        "--refuse", type=float, default=0, metavar="SHARE", help="of the driver calls that take memory"
+    )
     options = parser.parse_args()
     if not 1 <= options.threads <= options.operations:
         parser.error("there must be a thread, and an operation for each")

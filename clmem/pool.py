@@ -27,9 +27,9 @@ from .layout import Shape
 from .memory import settings
 from .memory.buffer import Buffer
 from .memory.fill import zeroed
+from .memory.hooks import Hook
 from .memory.host import HostPool
 from .memory.image import Image, ImageMaker
-from .memory.ladder import Hook
 from .memory.pitched import Pitched, allocate_pitched
 from .memory.scope import Scope
 from .memory.shortages import DeviceLadder, trim
@@ -49,7 +49,8 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     With no `queue`, the device is the one that ``PYOPENCL_CTX`` names, else the best that works.
     `limit` bounds device memory (default: all of it) and `host_limit` pinned memory (default: a
     quarter of RAM). At a limit, a request waits up to `timeout` seconds for other threads to
-    release something; None waits for ever. ``check=None`` reads ``CLMEM_CHECK``.
+    release something; None waits for ever. With `spill`, live buffers move to host memory when
+    nothing else makes room. ``check=None`` reads ``CLMEM_CHECK``.
     """
 
     def __init__(
@@ -60,11 +61,13 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         host_limit: int | str | None = None,
         timeout: float | None = 0,
         check: bool | None = None,
+        spill: bool = False,
     ) -> None:
         settings.check_queue(queue)
         device_bytes = None if limit is None else parse_size(limit, "limit")
         host_bytes = settings.checked_host_limit(host_limit)
-        ladder = DeviceLadder(settings.checked_timeout(timeout))
+        spills = settings.checked_spill(spill)
+        ladder = DeviceLadder(settings.checked_timeout(timeout), spills)
         engine_type = CheckedEngine if settings.is_checking(check) else Engine
         require_unforked()
         with translating():
@@ -75,6 +78,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
                 ladder,
                 queue.device.global_mem_size if device_bytes is None else device_bytes,
                 host_bytes,
+                spills,
                 settings.copy_threads(),
             )
         PoolFront.__init__(self, engine, Buffer, convert_and_launch)
@@ -99,6 +103,16 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         """The device's base alignment in bytes. A view passed to `run` starts at a multiple."""
         alignment: int = self._engine.traits.alignment
         return alignment
+
+    @property
+    def limit(self) -> int:
+        """The most device memory that the pool reserves, in bytes."""
+        return self._engine.state.limit
+
+    @property
+    def host_limit(self) -> int:
+        """The most pinned memory that the pool reserves, in bytes."""
+        return self._engine.state.host_limit
 
     @property
     def host(self) -> HostPool:

@@ -8,9 +8,9 @@ class Stats:
     """A snapshot of a pool. ``reserved_bytes`` is live plus pending plus idle."""
 
     requested_bytes: int
-    """What the live handles asked for."""
+    """What the live handles asked for, spilled ones too."""
     live_bytes: int
-    """The capacity behind the live handles."""
+    """The capacity behind those that are not spilled."""
     pending_bytes: int
     """Released, but perhaps still in use by a command."""
     idle_bytes: int
@@ -22,3 +22,5 @@ class Stats:
     """Requests served, from the cache or not."""
     driver_allocations: int
     driver_releases: int
+    spilled_bytes: int = 0
+    """The size of the live buffers that are not on the device."""

@@ -59,10 +59,10 @@ class Item:
 
 
 class Model:
-    def __init__(self, context, program, *, out_of_order=False, queues=1, limit=None):
-        self.context, self.program, self.limit = context, program, limit
+    def __init__(self, context, program, *, out_of_order=False, queues=1, limit=None, spill=False):
+        self.context, self.program, self.limit, self.spill = context, program, limit, spill
         self.queues = [self.new_queue(out_of_order ^ bool(n % 2)) for n in range(queues)]
-        self.pool = clmem.Pool(self.queues[0], limit=limit, host_limit=limit or "8MiB")
+        self.pool = clmem.Pool(self.queues[0], limit=limit, host_limit=limit or "8MiB", spill=spill)
         self.is_checking = os.environ.get("CLMEM_CHECK") == "1"
         self.pool.on_pressure(self._give_up_one)
         self.items, self.dead, self.expendable, self.gates = [], [], [], []
@@ -95,6 +95,8 @@ class Model:
 
     def _give_up_one(self, shortfall):
         assert shortfall > 0
+        if self.spill:  # Any command may wait now, but not before the hooks are called.
+            self.expect_wait()
         if self.expendable:
             self.expendable.pop().handle.release()
 
@@ -115,6 +117,7 @@ class Model:
         if "pinned" not in str(error) and error.requested <= self.limit:
             assert error.stats.live_bytes + error.requested > self.limit, error
             assert not self.expendable, "The hook could still have let go of something."
+            assert not self.spill or any(item.kind == "lent" for item in self.items), error
 
     # What operations choose from.
 
@@ -200,13 +203,15 @@ class Model:
         # A buffer that was resized to nothing keeps its block.
         assert sum(item.nbytes > 0 for item in owners) <= self.pool.active_blocks <= len(owners)
         if all(item.kind != "lent" and item.handle is not None for item in owners):
-            assert stats.live_bytes == sum(item.handle.capacity_bytes for item in owners)
+            capacity = sum(item.handle.capacity_bytes for item in owners)
+            assert stats.live_bytes + stats.spilled_bytes == capacity
         arrays = [array for reference in self.pinned if (array := reference()) is not None]
-        assert host.requested_bytes == sum(array.nbytes for array in arrays)
+        host_copies = host.requested_bytes - sum(array.nbytes for array in arrays)
+        assert host_copies >= 0 if self.spill else host_copies == 0
         for books in (stats, host):
             parts = (books.live_bytes, books.pending_bytes, books.idle_bytes)
             assert min(parts) >= 0 and sum(parts) == books.reserved_bytes
-            assert books.requested_bytes <= books.live_bytes
+            assert books.requested_bytes <= books.live_bytes + books.spilled_bytes
             assert books.reserved_bytes <= books.peak_reserved_bytes <= (self.limit or 1 << 30)
             blocks = books.driver_allocations - books.driver_releases
             assert blocks >= 0 and (blocks > 0) == (books.reserved_bytes > 0)
@@ -239,7 +244,7 @@ class Model:
         self.check_statistics()
         self.pool.close()
         stats = self.pool.stats()
-        assert stats.reserved_bytes == 0
+        assert stats.reserved_bytes == stats.spilled_bytes == 0
         assert stats.driver_allocations == stats.driver_releases
         assert all(x.handle.capacity_bytes == 0 for x in self.items if x.kind != "lent")
         assert all(np.array_equal(array, values) for array, values in self.host_arrays)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from clmem.engine import books
 from clmem.pool import engine_of
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -45,6 +46,11 @@ def eventually(condition, seconds=20):
 def books_of(pool):
     """Return the pool's counters as they stand. `stats` would bring them up to date first."""
     return engine_of(pool).state.cache
+
+
+def traffic(pool):
+    """Return the bytes that were copied to the host to make room, and those copied back."""
+    return books.spill_traffic(engine_of(pool).state)
 
 
 def python(*arguments, timeout=90, env=None, cwd=None):

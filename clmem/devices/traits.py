@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 
@@ -34,7 +36,9 @@ class Traits:
     # command's end before its thread has let go of the queue, and if that thread is left with the
     # last reference, it waits for itself for ever.
     queue_grace: float = 0
-    # Oclgrind is not thread-safe, runs commands inside flush, and reports no map count.
+    # Whether a buffer reports its mappings. On rusticl and Oclgrind the count is always zero.
+    counts_mappings: bool = True
+    # Oclgrind is not thread-safe, and runs commands inside flush.
     is_simulator: bool = False
 
 
@@ -48,7 +52,7 @@ _INTEL_CPU = {
     "exit_waits_for_queues": True,
     "queue_grace": 0.005,
 }
-_OCLGRIND = {"release_waits": False, "is_simulator": True}
+_OCLGRIND = {"release_waits": False, "counts_mappings": False, "is_simulator": True}
 
 # By the platform's name, and whether the device is a CPU. One vendor has several drivers: Intel's
 # for GPUs shares little with its CPU runtime, although both have been named "Intel(R) OpenCL".
@@ -68,10 +72,27 @@ def traits_of(device: cl.Device) -> Traits:
         shares_memory = bool(device.host_unified_memory)
     except cl.Error:  # The query is deprecated, and a driver may refuse it.
         shares_memory = is_cpu
+    known = _DRIVERS.get((device.platform.name.strip(), is_cpu))
     return Traits(
         alignment=device.mem_base_addr_align // 8,
         largest_allocation=device.max_mem_alloc_size,
         has_own_memory=not shares_memory,
         is_cpu=is_cpu,
-        **_DRIVERS.get((device.platform.name.strip(), is_cpu), {}),
+        **(known or {"counts_mappings": _counts_mappings(device)}),
     )
+
+
+@functools.cache
+def _counts_mappings(device: cl.Device) -> bool:
+    """Try it, since the careful choice keeps every busy lent block from being reused."""
+    try:
+        context = cl.Context([device])
+        with cl.CommandQueue(context) as queue:
+            buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 1)
+            access, byte = cl.map_flags.WRITE, np.dtype(np.uint8)
+            mapping = cl.enqueue_map_buffer(queue, buffer, access, 0, (1,), byte)
+            count = buffer.map_count
+            del mapping
+    except cl.Error:
+        return False
+    return count > 0

@@ -9,6 +9,7 @@ from types import FrameType
 
 import pyopencl as cl
 
+from ..engine import books
 from ..engine.core import Engine
 from ..memory.holders import biggest_holders
 from ..sizes import format_size
@@ -44,9 +45,15 @@ def summary(title: str, stats: Stats, limit: int) -> list[str]:
 
 
 def report(engine: Engine, host: Stats) -> str:
-    state = engine.state
-    lines = summary(state.device_name, engine.stats(), state.limit)
-    if holders := biggest_holders(state, 10):
+    state, stats = engine.state, engine.stats()
+    lines = summary(state.device_name, stats, state.limit)
+    if state.spills or stats.spilled_bytes:
+        out, back = map(format_size, books.spill_traffic(state))
+        lines.append(
+            f"  spilled {format_size(stats.spilled_bytes)}, "
+            f"copied so far: {out} to the host, {back} back"
+        )
+    if holders := biggest_holders(state, 10, with_spilled=True):
         hint = "" if state.is_checked else " (set CLMEM_CHECK=1 to see their lines)"
         lines += [f"Biggest holders{hint}:", *holders]
     if host.driver_allocations:

@@ -62,6 +62,8 @@ cdef class Allocator:
     cdef bint may_evict(self) except -1
     cdef evict_overdue(self)
     cdef DeviceBlock grow(self, Request request, bint exact)
+    cdef DeviceBlock make_block(self, int64_t capacity, ImageType image)
+    cdef DeviceBlock add_block(self, int64_t capacity, ImageType image)
     cdef int64_t padded(self, int64_t capacity) noexcept
     cdef Memory create_memory(self, int64_t capacity, ImageType image)
     cdef DeviceBlock hand_out(self, DeviceBlock block, Request request)

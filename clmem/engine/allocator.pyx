@@ -179,24 +179,32 @@ cdef class Allocator:
                 self.overdue = -1
 
     cdef DeviceBlock grow(self, Request request, bint exact):
-        """Serve the request from a new block, if the limit allows.
+        """Serve the request from a new block, if `make_block` can."""
+        cdef Cache cache = self.cache
+        cdef int64_t capacity = cache.new_capacity(request.least, request.kind)
+        if exact or capacity > cache.limit - cache.reserved + cache.idle.nbytes:
+            capacity = request.least
+        cdef DeviceBlock block = self.make_block(capacity, request.image)
+        return None if block is None else self.hand_out(block, request)
+
+    cdef DeviceBlock make_block(self, int64_t capacity, ImageType image):
+        """Evict what is in the way and return a new block, if the limit allows.
 
         Evicted memory must really be gone first. While any is on its way, this returns None too.
         """
         cdef Cache cache = self.cache
-        cdef int64_t room = cache.limit - cache.reserved + cache.idle.nbytes
-        cdef int64_t capacity = cache.new_capacity(request.least, request.kind)
-        if exact or capacity > room:
-            capacity = request.least
-        if capacity > room:
+        if capacity > cache.limit - cache.reserved + cache.idle.nbytes:
             return None
         self.inventory.evict(cache.limit - capacity)
         if cache.reserved + self.inventory.discarded_bytes + capacity > cache.limit:
             return None
-        cdef DeviceBlock block = DeviceBlock(capacity, request.kind)
-        block.replace_memory(self.create_memory(capacity, request.image), 0)
+        return self.add_block(capacity, image)
+
+    cdef DeviceBlock add_block(self, int64_t capacity, ImageType image):
+        cdef DeviceBlock block = DeviceBlock(capacity, 0 if image is None else image.kind)
+        block.memory, block.image = self.create_memory(capacity, image), image
         self.inventory.add(block)
-        return self.hand_out(block, request)
+        return block
 
     cdef int64_t padded(self, int64_t capacity) noexcept:
         """Return the size of a block's driver buffer. Guards are off the books."""
@@ -205,7 +213,7 @@ cdef class Allocator:
 
     cdef Memory create_memory(self, int64_t capacity, ImageType image):
         if image is None:
-            return create_buffer(self.context, READ_WRITE, self.padded(capacity), NULL)
+            return create_buffer(self.context, READ_WRITE, self.padded(capacity))
         cdef cl_int code = 0
         cdef Memory memory = Memory.__new__(Memory)
         memory.size = capacity

@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t
 
 from .ordering cimport DeviceBlock
+from .queues cimport Queue
 from .state cimport PoolState, states
 from .system cimport wake_worker
 
@@ -33,12 +34,33 @@ def count_retired(PoolState state not None):
     return state.tracker.retired
 
 
+def count_in_flight(PoolState state not None):
+    return sum([(<Queue>queue).count for queue in list(state.tracker.queues)])
+
+
+def seemingly_mapped_bytes(PoolState state not None):
+    """Return the lent bytes that count as live, but may come free as commands end."""
+    state.lock.acquire()
+    try:
+        return state.returns.seemingly_mapped_bytes()
+    finally:
+        state.unlock()
+
+
+def spill_traffic(PoolState state not None):
+    """Return the bytes that were copied to the host to make room, and those copied back."""
+    return state.inventory.copied_out, state.inventory.copied_back
+
+
 def has_lent(PoolState state not None):
     return state.returns.has_lent
 
 
 def holders(PoolState state not None):
-    """Return each owned block's handle class and layout, its bytes, its capacity and its notes."""
+    """Return each owned block's handle class and layout, its bytes, its capacity and its notes.
+
+    The capacity of a spilled block is 0.
+    """
     cdef DeviceBlock block
     state.lock.acquire()
     try:

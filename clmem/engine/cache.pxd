@@ -11,6 +11,8 @@ cdef class Cache:
     cdef readonly int64_t largest
     cdef FreeList idle
     cdef readonly int64_t owned_blocks
+    # What the owners of spilled blocks asked for. The next two leave those blocks out.
+    cdef readonly int64_t spilled
     cdef readonly int64_t requested, live, reserved, peak_requested, peak_reserved
     cdef readonly int64_t allocations, driver_allocations, driver_releases
     cdef int64_t small_blocks
@@ -35,4 +37,5 @@ cdef class Cache:
     cdef void count_empty_request(self) noexcept
     cdef void take_back(self, Block block) noexcept
     cdef void resize(self, Block block, int64_t nbytes) noexcept
-    cpdef void shrink(self, Block block) noexcept
+    cdef void spill(self, Block block) noexcept
+    cdef restore(self, Block block, Block source)

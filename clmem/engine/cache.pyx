@@ -51,8 +51,9 @@ cdef class Cache:
 
     def stats(self):
         return Stats(
-            self.requested, self.live, self.pending(), self.idle.nbytes, self.reserved,
-            self.peak_reserved, self.allocations, self.driver_allocations, self.driver_releases,
+            self.requested + self.spilled, self.live, self.pending(), self.idle.nbytes,
+            self.reserved, self.peak_reserved, self.allocations, self.driver_allocations,
+            self.driver_releases, self.spilled,
         )
 
     cdef int64_t largest_fit(self, int64_t nbytes) noexcept:
@@ -169,23 +170,34 @@ cdef class Cache:
         block.released_at = self.allocations
         self.owned_blocks -= 1
         self.live -= block.capacity
-        self.requested -= block.nbytes
+        if block.capacity:
+            self.requested -= block.nbytes
+        else:
+            self.spilled -= block.nbytes
 
     cdef void resize(self, Block block, int64_t nbytes) noexcept:
         """Change what an owned block's owner has asked for."""
-        self.requested += nbytes - block.nbytes
+        if block.capacity:
+            self.requested += nbytes - block.nbytes
+        else:
+            self.spilled += nbytes - block.nbytes
         block.nbytes = nbytes
         self.peak_requested = max(self.peak_requested, self.requested)
 
-    cpdef void shrink(self, Block block) noexcept:
-        """Record that an owned block was replaced by one with no spare capacity."""
-        cdef int64_t waste = block.capacity - block.nbytes
-        self.small_blocks += block.nbytes < LEAST_BLOCK <= block.capacity
-        block.capacity = block.nbytes
-        self.live -= waste
-        self.reserved -= waste
-        self.driver_allocations += 1
-        self.driver_releases += 1
+    cdef void spill(self, Block block) noexcept:
+        """Record that an owned block is about to give up its memory."""
+        self.live -= block.capacity
+        self.requested -= block.nbytes
+        self.spilled += block.nbytes
+
+    cdef restore(self, Block block, Block source):
+        """Record that a spilled block is about to take the memory of an ownerless one."""
+        if source.free_list is not None:
+            source.free_list.remove(source)
+        self.live += source.capacity
+        self.requested += block.nbytes
+        self.spilled -= block.nbytes
+        self.peak_requested = max(self.peak_requested, self.requested)
 
     def serve_without_device(self, nbytes, int64_t kind=0):
         """Serve a request as a pool with nothing in flight does. None if it cannot fit."""
@@ -198,6 +210,14 @@ cdef class Cache:
             self.add(block)
         self.hand_out(block, nbytes)
         return block
+
+    def refit_without_device(self, Block block not None):
+        """Give an owned block no spare capacity."""
+        self.spill(block)
+        self.discard(block)
+        block.capacity = block.nbytes
+        self.add(block)
+        self.restore(block, block)
 
     def release_without_device(self, Block block not None):
         self.take_back(block)

@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 
-from . cimport loans, moves
+from . cimport host_copies, loans, moves
 from .allocator cimport Request
 from .handles cimport new_handle, require_alive
 from .heap cimport PinnedRange
@@ -12,6 +12,7 @@ from .layouts cimport layout_like, layout_of
 from .operations cimport Copy, Fill, gates_of, queue_of
 from .ordering cimport DeviceBlock
 from .pinning cimport allocate_pinned
+from .queues cimport Queue
 from .system cimport is_finalizing, is_forked, wake_worker
 from .tracker cimport failure_error
 from .transfers cimport as_array, assign, receive, send, start_transfer
@@ -35,11 +36,13 @@ cdef class Engine:
     `ladder` is asked what to do when memory is short. Check mode is a subclass.
     """
 
-    def __init__(self, queue, traits, ladder, limit, host_limit, copy_threads, guard=0):
+    def __init__(self, queue, traits, ladder, limit, host_limit, spills, copy_threads, guard=0):
         self.queue, self.context, self.device = queue, queue.context, queue.device
         self.traits, self.ladder = traits, ladder
         try:
-            self.state = PoolState(self, queue, traits, limit, host_limit, guard, copy_threads)
+            self.state = PoolState(
+                self, queue, traits, limit, host_limit, spills, guard, copy_threads
+            )
         finally:
             worker.start()
 
@@ -79,7 +82,7 @@ cdef class Engine:
             self.state.cache.count_empty_request()
             return
         try:
-            if request.nbytes <= self.state.cache.largest:
+            if request.nbytes <= self.state.cache.largest and not self.state.waiters:
                 block = self.state.allocate(request)
         except DriverShortageError:
             pass
@@ -99,16 +102,21 @@ cdef class Engine:
         cdef cnp.ndarray array = as_array(value, "write()")
         cdef Layout layout = matching_layout(handle, array, "write()", False)
         cdef list gates = gates_of(self.state, wait_for, "write()")
-        send(handle, layout, queue_of(handle, queue), array, gates)
+        cdef Queue target = queue_of(handle, queue)
+        if gates is not None or not host_copies.write(handle, layout, array):
+            send(handle, layout, target, array, gates)
 
     def read(self, Handle handle not None, out, queue, wait_for):
         cdef Layout layout = matching_layout(handle, out, "read()", True)
         cdef list gates = gates_of(self.state, wait_for, "read()")
-        while True:
+        cdef Queue source = queue_of(handle, queue)
+        result = host_copies.read(handle, layout, source, out, gates)
+        while result is None:
             try:
-                return receive(handle, layout, queue_of(handle, queue), out, gates)
+                result = receive(handle, layout, source, out, gates)
             except ResizedError:
                 layout = matching_layout(handle, out, "read()", True)
+        return result
 
     def transfer(self, Handle handle not None, array, queue, wait_for, bint to_device):
         """Start a copy that uses `array` itself, and return its event."""
@@ -123,7 +131,11 @@ cdef class Engine:
                 f"Use np.ascontiguousarray, or {caller.replace('_async', '')}."
             )
         cdef list gates = gates_of(self.state, wait_for, caller)
-        return start_transfer(handle, layout, queue_of(handle, queue), array, gates, to_device)
+        cdef Queue chosen = queue_of(handle, queue)
+        if gates is None and not to_device:
+            if host_copies.read(handle, layout, chosen, array, None) is not None:
+                return host_copies.prompt_event(self.state)
+        return start_transfer(handle, layout, chosen, array, gates, to_device)
 
     def fill(self, Handle handle not None, bytes pattern not None, queue, wait_for):
         """Repeat `pattern` over the handle. Return False if the driver's fill won't do for it."""
@@ -143,6 +155,10 @@ cdef class Engine:
         if nbytes:
             fill.submit()
         return True
+
+    def begin_overwrite(self, Handle handle not None):
+        """Say that several commands will write all of a handle, so a spilled one needs no copy."""
+        host_copies.begin_overwrite(handle)
 
     def copy(self, Handle target not None, Handle source not None, queue, wait_for):
         """Copy between linear handles of this pool, of one size, that don't overlap."""

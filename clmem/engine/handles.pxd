@@ -29,7 +29,8 @@ cdef class Handle:
     cdef int64_t offset
     # Whether it is check mode's own view, whose writes don't count as the user's.
     cdef bint is_inspector
-    # A sub-region that other code has made of a lent block.
+    # Whether it shares its block with the owner, and the sub-region if it has only that.
+    cdef bint is_sharing
     cdef object region
     # In check mode, once released: where it was allocated and released.
     cdef str epitaph

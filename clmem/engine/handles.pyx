@@ -51,10 +51,12 @@ cdef class Handle:
 
     @property
     def capacity_bytes(self):
-        """The size of the block behind the handle, or of the view. 0 once it is released."""
+        """The size of the block, or what a view or a spilled handle spans. 0 once released."""
         if not self.is_alive():
             return 0
-        return self.layout.nbytes if self.block is None else self.block.capacity
+        if self.block is None:
+            return self.layout.nbytes
+        return self.block.capacity or self.block.nbytes
 
     @property
     def queue(self):
@@ -94,7 +96,7 @@ cdef class Handle:
         cdef DeviceBlock block = self.block
         self.is_released, self.block = True, None
         if block is not None:
-            self.state.returns.release(block if self.region is None else (block, self.region))
+            self.state.returns.release((block, self.region) if self.is_sharing else block)
         # A view no longer keeps its parent from being collected.
         self.parent = self.region = None
 
@@ -104,7 +106,7 @@ cdef class Handle:
 
     cdef void share(self, DeviceBlock block, region=None) noexcept:
         """Become a loan of a block, or of a sub-region of it."""
-        self.block, self.region = block, region
+        self.block, self.region, self.is_sharing = block, region, True
 
     cdef void set_form(self, int64_t pitch, ImageType image) noexcept:
         self.pitch, self.image = pitch, image

@@ -53,6 +53,8 @@ cdef class Heap:
     # What the driver said when it last refused to pin, and when.
     cdef readonly str refusal
     cdef double refused_at
+    # The requests for arrays that are short of memory, oldest first.
+    cdef readonly list waiters
     cdef int64_t alignment
     # Each chunk's first range.
     cdef list chunks

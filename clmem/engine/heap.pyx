@@ -69,7 +69,7 @@ cdef class Chunk:
         """Start to pin, and return the event after which `address` is valid."""
         cdef Event mapped = Event.__new__(Event)
         cdef cl_int code = 0
-        cdef Memory memory = create_buffer(context, READ_WRITE | ALLOC_HOST_PTR, size, NULL)
+        cdef Memory memory = create_buffer(context, READ_WRITE | ALLOC_HOST_PTR, size)
         self.storage, self.size = memory, size
         enter_driver()
         with nogil:
@@ -164,7 +164,7 @@ cdef class Heap:
     def __init__(self, int64_t limit, int64_t largest, int64_t alignment):
         self.limit, self.largest, self.alignment = limit, min(limit, largest), max(64, alignment)
         self.chunks, self.unpinned, self.free, self.keep = [], [], FreeList(), -1
-        self.refused_at = float("-inf")
+        self.refused_at, self.waiters = float("-inf"), []
 
     def stats(self):
         return Stats(

@@ -9,6 +9,7 @@ from .opencl cimport Memory, api, check
 from .operations cimport Marker, Operation, queue_of
 from .ordering cimport DeviceBlock
 from .queues cimport Command
+from .spilling cimport saved_size
 from .state cimport PoolState
 from .tracker cimport WaitList
 from .transfers cimport start_read
@@ -39,7 +40,7 @@ def is_unwritten(Handle handle not None):
 
 
 def whole_block(Handle handle not None, bint may_go_aside=False):
-    """Return a view of all of a block's driver buffer, and where its contents start and end.
+    """Return a view of a block with its guards, and where its contents start and end.
 
     Writes through the view don't count as the user's. With `may_go_aside`, its queue is the
     private one if the block is idle.
@@ -47,7 +48,9 @@ def whole_block(Handle handle not None, bint may_go_aside=False):
     cdef PoolState state = handle.state
     require_alive(handle)
     cdef DeviceBlock block = handle.present_block()
-    layout = layout_of(block.memory.size, np.uint8) if handle.image is None else handle.layout
+    # Where it may move at any moment, the guards take only the bytes that move with it.
+    size = saved_size(state, block) if state.spills or not block.capacity else block.memory.size
+    layout = layout_of(size, np.uint8) if handle.image is None else handle.layout
     cdef Handle view = new_view(Handle, handle, layout, -block.start)
     state.lock.acquire()
     try:

@@ -12,6 +12,10 @@ cdef class Inventory:
     cdef Cache cache
     # Every block, in the order of their making.
     cdef dict blocks
+    # If the pool spills: its handles' blocks that are on the device, least recently used first.
+    cdef object by_use
+    # The bytes that were copied to the host to make room, and back.
+    cdef int64_t copied_out, copied_back
     # Busy blocks that go back to the driver when their commands end.
     cdef FreeList unwanted
     # Returned lent blocks that may be busy on several queues.
@@ -31,6 +35,10 @@ cdef class Inventory:
     )
     cdef take_back(self, DeviceBlock block)
     cdef resize(self, DeviceBlock block, int64_t nbytes, bint preserve)
+    cdef note_use(self, DeviceBlock block)
+    cdef void count_copy(self, int64_t nbytes, bint to_device) noexcept
+    cdef spill(self, DeviceBlock block, bint keeps_memory)
+    cdef restore(self, DeviceBlock block, DeviceBlock source)
     cdef place(self, DeviceBlock block)
     cdef evict(self, int64_t target, int64_t unused_since=*)
     cdef trim(self, int64_t keep)

@@ -6,6 +6,8 @@ from libc.stdint cimport INT64_MAX
 
 from .system cimport wake_worker
 
+from collections import OrderedDict
+
 
 @cython.final
 cdef class Log:
@@ -31,9 +33,10 @@ cdef class Log:
 cdef class Inventory:
     """Every method needs the pool's lock, unless it says otherwise."""
 
-    def __init__(self, Cache cache):
+    def __init__(self, Cache cache, bint spills):
         self.cache, self.blocks, self.discarded, self.logs = cache, {}, [], []
         self.unwanted, self.busy_lent, self.is_holding = FreeList(), FreeList(), True
+        self.by_use = OrderedDict() if spills else None
 
     cdef add(self, DeviceBlock block):
         self.blocks[block] = None
@@ -44,13 +47,22 @@ cdef class Inventory:
     ):
         self.cache.hand_out(block, nbytes)
         block.begin_ownership(queue, is_lent, guard)
+        if self.by_use is not None and not is_lent:
+            self.by_use[block] = None
         if self.logs:
             self.record(self.logs, block, nbytes)
 
     cdef take_back(self, DeviceBlock block):
         block.owners = 0
         self.cache.take_back(block)
-        self.place(block)
+        if self.by_use is not None:
+            self.by_use.pop(block, None)
+        if block.host_copy is not None:
+            block.set_host_copy(None, None)
+        if block.capacity:
+            self.place(block)
+        else:
+            del self.blocks[block]
         if self.logs:
             self.record(self.logs, block, 0)
 
@@ -60,6 +72,35 @@ cdef class Inventory:
         self.cache.resize(block, nbytes)
         self.record(self.logs, block, 0)
         self.record(self.logs, block, nbytes)
+
+    cdef note_use(self, DeviceBlock block):
+        block.set_claimed(False)
+        if block in self.by_use:
+            self.by_use.move_to_end(block)
+
+    cdef void count_copy(self, int64_t nbytes, bint to_device) noexcept:
+        if to_device:
+            self.copied_back += nbytes
+        else:
+            self.copied_out += nbytes
+
+    cdef spill(self, DeviceBlock block, bint keeps_memory):
+        """Take the memory of an owned block that is out of use, and cache or discard it."""
+        self.cache.spill(block)
+        cdef DeviceBlock heir = block.give_up_memory()
+        heir.released_at, heir.is_unwanted = self.cache.allocations, not keeps_memory
+        self.blocks[heir] = None
+        self.place(heir)
+        if self.by_use is not None:
+            del self.by_use[block]
+
+    cdef restore(self, DeviceBlock block, DeviceBlock source):
+        """Give a spilled block the memory of an idle or new one. The contents are yet to come."""
+        self.cache.restore(block, source)
+        block.take_memory(source)
+        del self.blocks[source]
+        if self.by_use is not None:
+            self.by_use[block] = None
 
     cdef place(self, DeviceBlock block):
         """Put an ownerless block where it belongs now."""

@@ -4,7 +4,6 @@ from .handles cimport Handle
 from .kernels cimport CompiledKernel, Geometry
 from .opencl cimport cl_int, cl_mem
 from .operations cimport Operand, Operation
-from .queues cimport Command
 from .state cimport PoolState
 
 
@@ -16,7 +15,6 @@ cdef class Launch(Operation):
     # The pyopencl queue, and what must live until the kernel ends.
     cdef readonly object queue_wrapper
     cdef object keep
-    cdef readonly Command command
 
     cdef bint bind(self) except -1
     cdef bint accepts(self, Py_ssize_t index, Handle handle) noexcept

@@ -3,10 +3,10 @@ from typing import final
 import pyopencl as cl
 
 from .kernels import CompiledKernel
-from .queues import Command
+from .operations import Operation
 
 @final
-class Launch:
+class Launch(Operation):
     @property
     def kernel(self) -> CompiledKernel: ...
     @property
@@ -15,5 +15,3 @@ class Launch:
     def queue_wrapper(self) -> cl.CommandQueue: ...
     @property
     def is_empty(self) -> bool: ...
-    @property
-    def command(self) -> Command | None: ...

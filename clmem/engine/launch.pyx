@@ -27,6 +27,7 @@ from .opencl cimport (
     describe_error,
 )
 from .operations cimport enqueue_nothing, gates_of
+from .queues cimport Command
 from .tracker cimport WaitList
 
 import pyopencl as cl
@@ -139,7 +140,7 @@ cdef class Launch(Operation):
     cdef object run(self):
         if self.geometry.is_empty:
             return enqueue_nothing(self.state, self.queue, self.gates)
-        self.command = self.submit()
+        self.submit()
         return self.event
 
     cdef enqueue(self, Command command, WaitList waits):

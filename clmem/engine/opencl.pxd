@@ -19,7 +19,6 @@ cdef enum:
     RUNNING = 1
     READ_WRITE = 1
     ALLOC_HOST_PTR = 16
-    COPY_HOST_PTR = 32
     MAP_READ_AND_WRITE = 3
     QUEUE_OUT_OF_ORDER = 1
     QUEUE_REFERENCE_COUNT = 0x1092
@@ -136,6 +135,7 @@ cdef struct Traits:
     bint starts_unflushed
     bint calls_back_promptly
     bint exit_waits_for_queues
+    bint counts_mappings
     bint is_simulator
     int held_status
     double queue_grace
@@ -165,7 +165,7 @@ cdef class Memory:
     cdef void release_now(self) noexcept
 
 
-cdef Memory create_buffer(cl_context context, cl_flags flags, int64_t size, void *contents)
+cdef Memory create_buffer(cl_context context, cl_flags flags, int64_t size)
 cdef Memory retain_memory(cl_mem mem)
 
 

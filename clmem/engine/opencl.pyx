@@ -158,10 +158,10 @@ cdef class Memory:
         self.mem = NULL
 
 
-cdef Memory create_buffer(cl_context context, cl_flags flags, int64_t size, void *contents):
+cdef Memory create_buffer(cl_context context, cl_flags flags, int64_t size):
     cdef cl_int code = 0
     cdef Memory memory = Memory.__new__(Memory)
-    memory.mem, memory.size = api.CreateBuffer(context, flags, size, contents, &code), size
+    memory.mem, memory.size = api.CreateBuffer(context, flags, size, NULL, &code), size
     check(code, "clCreateBuffer")
     return memory
 

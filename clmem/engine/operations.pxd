@@ -32,6 +32,7 @@ cdef class Operand:
     cdef void place(self, cl_mem mem, int64_t start, int64_t nbytes) noexcept
     cdef bint locate(self) noexcept
     cdef DeviceBlock owned_block(self)
+    cdef object changed_error(self)
 
 
 # A subclass in another module stays out of the collector's sight only if this file says so too.
@@ -46,12 +47,21 @@ cdef class Operation:
     # Whether the caller wants a pyopencl.Event of the command, and that.
     cdef bint shares_event
     cdef object event
+    # What the last `submit` enqueued.
+    cdef readonly Command command
 
     cdef begin(self, PoolState state, Queue queue, list gates)
     cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject)
     cdef Command submit(self)
-    cpdef Command attempt(self)
+    cdef bint meets_claim(self) noexcept
+    cdef bint attempt(self) except -1
+    cdef Operand locate(self)
+    cdef bint is_resident(self) noexcept
+    cdef bint overwrites(self, Operand operand) noexcept
+    cdef set blocks(self)
+    cdef enqueue_located(self)
     cdef Command track(self)
+    cdef note_uses(self)
     cdef enqueue(self, Command command, WaitList waits)
 
 
@@ -73,4 +83,3 @@ cdef class Copy(Operation):
 cdef list gates_of(PoolState state, wait_for, str caller)
 cdef Queue queue_of(Handle handle, wrapper)
 cdef object enqueue_nothing(PoolState state, Queue queue, list gates)
-cdef object ladder_of(PoolState state)

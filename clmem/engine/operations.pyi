@@ -1,1 +1,8 @@
-# Only the engine's other compiled modules use this one.
+from typing_extensions import disjoint_base
+
+from .queues import Command
+
+@disjoint_base
+class Operation:
+    @property
+    def command(self) -> Command | None: ...

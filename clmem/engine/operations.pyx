@@ -2,7 +2,6 @@
 
 cimport cython
 
-from .handles cimport require_alive
 from .opencl cimport (
     EVENT_CONTEXT,
     EVENT_QUEUE,
@@ -45,7 +44,8 @@ cdef class Operand:
         self.nbytes = handle.extent()
         if self.nbytes:
             self.block = handle.present_block()
-            self.mem, self.start = self.block.memory.mem, self.block.start + handle.offset
+            self.mem = self.block.memory.mem if self.block.capacity else NULL
+            self.start = self.block.start + handle.offset
         return True
 
     cdef DeviceBlock owned_block(self):
@@ -53,6 +53,10 @@ cdef class Operand:
         if self.block is None:
             raise ResizedError
         return self.block
+
+    cdef object changed_error(self):
+        """Return why it could not be located. Not under the lock."""
+        return ResizedError() if self.handle.is_alive() else self.handle.dead_error(self.subject)
 
 
 @cython.no_gc
@@ -74,31 +78,73 @@ cdef class Operation:
         return operand
 
     cdef Command submit(self):
-        """Enqueue the command. If the driver is out of memory, the recovery ladder tries again."""
+        """Enqueue the command, through the recovery ladder if it needs memory first."""
         try:
-            return self.attempt()
+            if not (self.state.waiters and self.meets_claim()) and self.attempt():
+                return self.command
         except DriverShortageError:
             pass
-        cdef Operand operand = self.first
-        nbytes = 0
-        while operand is not None:
-            nbytes, operand = nbytes + operand.nbytes, operand.next
-        return ladder_of(self.state).retry_command(self.state.engine(), self.attempt, nbytes)
+        engine = self.state.engine()
+        engine.ladder.retry_command(engine, self)
+        return self.command
 
-    cpdef Command attempt(self):
-        cdef PoolState state = self.state
+    cdef bint meets_claim(self) noexcept:
+        """Without this, a thread could keep a block busy for ever that another needs to spill."""
         cdef Operand operand = self.first
-        state.lock.acquire()
+        cdef DeviceBlock block
+        while operand is not None:
+            block = None if operand.handle is None else operand.handle.present_block()
+            if block is not None and block.is_claimed:
+                return True
+            operand = operand.next
+        return False
+
+    cdef bint attempt(self) except -1:
+        """Enqueue the command, unless it needs a block that is spilled."""
+        cdef Operand changed
+        self.state.lock.acquire()
         try:
-            while operand is not None and (operand.handle is None or operand.locate()):
-                operand = operand.next
-            if operand is None:
-                state.require_open()
-                return self.track()
+            changed = self.locate()
+            if changed is None:
+                if not self.is_resident():
+                    return False
+                self.enqueue_located()
+                return True
         finally:
-            state.unlock()
-        require_alive(operand.handle, operand.subject)
-        raise ResizedError
+            self.state.unlock()
+        raise changed.changed_error()
+
+    cdef Operand locate(self):
+        """Find the blocks, or return an operand that has died or changed. Needs the lock."""
+        cdef Operand operand = self.first
+        while operand is not None and (operand.handle is None or operand.locate()):
+            operand = operand.next
+        if operand is None:
+            self.state.require_open()
+        return operand
+
+    cdef bint is_resident(self) noexcept:
+        cdef Operand operand = self.first
+        while operand is not None and (operand.block is None or not operand.block.is_absent()):
+            operand = operand.next
+        return operand is None
+
+    cdef bint overwrites(self, Operand operand) noexcept:
+        """Return whether the command writes all of an operand's bytes, and reads none."""
+        return False
+
+    cdef set blocks(self):
+        """Return the blocks that were located last."""
+        cdef set blocks = set()
+        cdef Operand operand = self.first
+        while operand is not None:
+            if operand.block is not None:
+                blocks.add(operand.block)
+            operand = operand.next
+        return blocks
+
+    cdef enqueue_located(self):
+        self.command = self.track()
 
     cdef Command track(self):
         """Needs the lock. If this raises, nothing is enqueued."""
@@ -110,14 +156,24 @@ cdef class Operation:
             operand = operand.next
         self.enqueue(command, self.state.tracker.prepare(command))
         self.state.tracker.commit(command)
-        operand = self.first
-        while operand is not None:
-            if operand.is_written and operand.block is not None and not operand.handle.is_inspector:
-                operand.block.note_contents()
-            operand = operand.next
+        self.note_uses()
         if self.shares_event:
             self.event = wrap_event(<size_t>command.event)
         return command
+
+    cdef note_uses(self):
+        cdef Operand operand = self.first
+        cdef DeviceBlock block
+        while operand is not None:
+            block = operand.block
+            if block is not None and operand.is_written:
+                if not operand.handle.is_inspector:
+                    block.note_contents()
+                if block.host_copy is not None:
+                    block.set_host_copy(None, None)
+            if block is not None and self.state.spills:
+                self.state.inventory.note_use(block)
+            operand = operand.next
 
     cdef enqueue(self, Command command, WaitList waits):
         """Make the driver call, which stores its event in the command. Needs the lock."""
@@ -136,6 +192,9 @@ cdef class Marker(Operation):
 
 @cython.no_gc
 cdef class Fill(Operation):
+    cdef bint overwrites(self, Operand operand) noexcept:
+        return True
+
     cdef enqueue(self, Command command, WaitList waits):
         cdef Operand target = self.first
         check(
@@ -151,6 +210,9 @@ cdef class Fill(Operation):
 cdef class Copy(Operation):
     """Copies `nbytes` from its second operand to its first."""
 
+    cdef bint overwrites(self, Operand operand) noexcept:
+        return operand is self.first
+
     cdef enqueue(self, Command command, WaitList waits):
         cdef Operand target = self.first, source = self.last
         check(
@@ -160,10 +222,6 @@ cdef class Copy(Operation):
             ),
             "clEnqueueCopyBuffer",
         )
-
-
-cdef object ladder_of(PoolState state):
-    return state.engine().ladder
 
 
 cdef Queue queue_of(Handle handle, wrapper):

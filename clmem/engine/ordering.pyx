@@ -19,7 +19,10 @@ cdef list with_command(list commands, Command command):
 
 @cython.no_gc
 cdef class DeviceBlock(Block):
-    """One whole driver buffer or image. The pool's lock guards every field."""
+    """One whole driver buffer or image. The pool's lock guards every field.
+
+    It stays with its owner while it is spilled, and only its memory goes to another block.
+    """
 
     def __cinit__(self):
         self.readers = []
@@ -80,16 +83,12 @@ cdef class DeviceBlock(Block):
     cdef bint is_in_use(self) noexcept:
         return self.is_used_beyond(None)
 
-    cdef void note_loss(self, str failure) noexcept:
-        """Make every use by the present owner fail."""
-        self.is_written = True
-        self.note_failure(failure, True)
-
     cdef void note_contents(self) noexcept:
         self.is_written = True
 
     cdef void forget_contents(self) noexcept:
         self.is_written = self.is_lent or self.failure is not None
+        self.set_host_copy(None, None)
 
     cdef void replace_memory(self, Memory memory, int64_t start) noexcept:
         self.memory, self.start = memory, start
@@ -97,14 +96,62 @@ cdef class DeviceBlock(Block):
     cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard) noexcept:
         self.owners, self.origin, self.notes = 1, queue, None
         self.is_lent = self.is_written = is_lent
+        self.has_handle, self.is_claimed = not is_lent, False
         # Other code expects its contents at offset 0.
         self.start = 0 if is_lent or self.memory.size == self.capacity else guard
 
     cdef void add_owner(self) noexcept:
         self.owners += 1
 
+    cdef void remove_owner(self, bint is_loan) noexcept:
+        self.owners -= 1
+        self.has_handle &= is_loan
+
+    cdef bint has_handle_alone(self) noexcept:
+        return self.owners == 1 and self.has_handle
+
     cdef void annotate(self, notes) noexcept:
         self.notes = notes
 
     cdef void describe(self, owner_type, owner_layout) noexcept:
         self.owner_type, self.owner_layout = owner_type, owner_layout
+
+    cdef void set_host_copy(self, array, Command saver) noexcept:
+        self.host_copy, self.saver = array, saver
+
+    cdef bint has_safe_copy(self) noexcept:
+        cdef Command saver = self.saver
+        return self.host_copy is not None and (
+            saver is None or (saver.event == NULL and saver.failure is None)
+        )
+
+    cdef bint needs_saving(self) noexcept:
+        """Return whether the memory holds anything of worth that no host copy has or will get."""
+        if self.host_copy is not None:
+            return self.saver is not None and self.saver.failure is not None
+        # Check mode's guards and poison count too.
+        return self.present_failure() is None and (self.is_written or self.notes is not None)
+
+    cdef bint is_absent(self) noexcept:
+        """Return whether it is spilled, or its copy back to the device has failed."""
+        return not self.capacity or (
+            self.failure is not None and self.has_safe_copy() and not self.is_in_use()
+        )
+
+    cdef void set_claimed(self, bint is_claimed) noexcept:
+        self.is_claimed = is_claimed
+
+    cdef DeviceBlock give_up_memory(self):
+        """Return an ownerless block with the memory, which must be out of use."""
+        cdef DeviceBlock heir = DeviceBlock(self.capacity, self.kind)
+        heir.memory, heir.image, heir.nbytes = self.memory, self.image, self.nbytes
+        heir.is_tainted = self.is_tainted
+        self.memory, self.capacity = None, 0
+        self.is_tainted = self.is_claimed = False
+        if self.has_safe_copy():
+            self.failure = None
+        return heir
+
+    cdef void take_memory(self, DeviceBlock source) noexcept:
+        self.memory, self.capacity = source.memory, source.capacity
+        source.memory = None

@@ -7,26 +7,38 @@ orders the next owner by itself, and there the marker is put off until the block
 cimport cython
 
 from .opencl cimport MEM_MAP_COUNT, MEM_REFERENCE_COUNT, cl_queue
-from .queues cimport retain_queue
+from .queues cimport Command, retain_queue
 from .system cimport wake_worker
 
 # An allocation looks again at no more than this many blocks that were still mapped.
 cdef Py_ssize_t MAPPED_PER_DRAIN = 16
 
 
+cdef DeviceBlock block_of(entry):
+    return entry[0] if type(entry) is tuple else entry
+
+
+cdef bint are_retired(list markers) noexcept:
+    for marker in markers:
+        if (<Command>marker).event != NULL:
+            return False
+    return True
+
+
 @cython.no_gc
 cdef class Returns:
     """Every method but `release` needs the pool's lock."""
 
-    def __init__(self, Inventory inventory, Tracker tracker, bint is_simulator):
-        self.inventory, self.tracker, self.is_simulator = inventory, tracker, is_simulator
+    def __init__(self, Inventory inventory, Tracker tracker, Traits traits):
+        self.inventory, self.tracker, self.traits = inventory, tracker, traits
         self.released, self.mapped, self.unchecked, self.unfenced = [], [], [], []
         self.known_queues, self.forgotten, self.review_above = {}, [], 8
+        self.seemingly_mapped, self.ended_loans = {}, {}
 
     cdef release(self, entry):
         if not self.is_closed:
             self.push(entry)
-            if self.inventory.logs or not self.inventory.is_holding:
+            if self.inventory.logs or self.inventory.cache.spilled or not self.inventory.is_holding:
                 wake_worker()
 
     cdef push(self, entry):
@@ -69,11 +81,15 @@ cdef class Returns:
                 return
             if region is not None:
                 # The block's turn comes next, when the region no longer refers to it.
-                self.push(block)
+                self.push((block, None))
                 region.release_now()
                 return
+        if self.seemingly_mapped:
+            self.seemingly_mapped.pop(block, None)
         if block.owners > 1:
-            block.owners -= 1
+            block.remove_owner(type(entry) is tuple)
+            if block.has_handle_alone():
+                self.ended_loans[block] = None
         elif block.is_lent and block.notes is not None:
             self.unchecked.append(block)
         else:
@@ -82,9 +98,50 @@ cdef class Returns:
             self.inventory.take_back(block)
 
     cdef bint is_mapped(self, Memory memory) except -1:
-        if self.is_simulator:  # Oclgrind reports no map count.
-            return memory.count(MEM_REFERENCE_COUNT) > 1
-        return memory.count(MEM_MAP_COUNT) > 0
+        if self.traits.counts_mappings:
+            return memory.count(MEM_MAP_COUNT) > 0
+        # A mapping holds a reference, but so may a command.
+        return memory.count(MEM_REFERENCE_COUNT) > 1
+
+    cdef review_loans(self):
+        """Find out what other code has finished with. Call after `drain` and retiring."""
+        cdef DeviceBlock block
+        cdef list markers = None
+        for entry in () if self.traits.counts_mappings else self.mapped:
+            if block_of(entry) not in self.seemingly_mapped:
+                markers = self.seemingly_mapped[block_of(entry)] = markers or self.mark_queues()
+        for block, fence in list(self.ended_loans.items()) if self.ended_loans else ():
+            if not (block.is_lent and block.has_handle_alone()):
+                del self.ended_loans[block]
+            elif fence is None or (fence[1] and not self.is_mapped(block.memory)):
+                is_mapped = self.is_mapped(block.memory)
+                markers = markers or self.mark_queues()
+                self.ended_loans[block] = markers, is_mapped
+            elif not fence[1] and are_retired(fence[0]):
+                del self.ended_loans[block]
+                block.is_lent = False
+        if markers and not self.traits.is_simulator:
+            self.tracker.flush()
+
+    cdef list mark_queues(self):
+        """Return a marker on each known queue. It counts as no block's use, so nothing waits."""
+        return [self.tracker.fence(<Queue>queue, []) for queue in self.known_queues.values()]
+
+    cdef bint is_loan_ending(self, DeviceBlock block) except -1:
+        """Return whether a lent block may be clmem's alone once commands in flight have ended."""
+        if block not in self.ended_loans or not block.has_handle_alone():
+            return False
+        fence = self.ended_loans[block]
+        if fence is None or not fence[1]:
+            return True
+        return not self.traits.counts_mappings and (block.is_in_use() or not are_retired(fence[0]))
+
+    cdef int64_t seemingly_mapped_bytes(self) except -1:
+        """Return the bytes that count as live, but may come free as commands end."""
+        return sum([
+            (<DeviceBlock>block).capacity for block, markers in self.seemingly_mapped.items()
+            if not are_retired(markers)
+        ])
 
     cdef void note_loan(self, DeviceBlock block) noexcept:
         block.is_lent = self.has_lent = True
@@ -106,7 +163,7 @@ cdef class Returns:
             block.is_unfenced = False
             if block.free_list is not None:
                 self.inventory.place(block)
-        if not self.is_simulator:  # There a flush runs the commands, however long they take.
+        if not self.traits.is_simulator:  # There a flush runs the commands, however long they take.
             self.tracker.flush()
 
     cdef hold_back(self, DeviceBlock block):
@@ -167,9 +224,10 @@ cdef class Returns:
         # A lent buffer holds its memory by itself, so the pool can simply let go of that.
         for entry in self.released[: self.release_count] + self.mapped + self.unchecked:
             self.tracker.trash.append(entry)
-            block = entry[0] if type(entry) is tuple else entry
+            block = block_of(entry)
             if block.is_lent:
                 self.note_unseen_uses(block)
         self.released, self.mapped, self.unchecked, self.release_count = [], [], [], 0
+        self.seemingly_mapped, self.ended_loans = {}, {}
         for block in self.inventory.owned_blocks():
             self.inventory.take_back(block)

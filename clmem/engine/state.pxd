@@ -23,12 +23,15 @@ cdef class PoolState:
     cdef cl_device device
     cdef Traits traits
     cdef readonly str device_name
-    # As the user gave it.
-    cdef readonly object limit
+    # As the user gave them.
+    cdef readonly object limit, host_limit
     # A weak reference. The pool closes when nothing refers to its engine any more.
     cdef object engine
     cdef readonly bint is_checked
+    cdef readonly bint spills
     cdef readonly bint is_closed
+    # The requests and commands that are short of device memory, oldest first. The GIL guards this.
+    cdef readonly list waiters
 
     # Guards the parts from `cache` to `allocator`, and their blocks, queues and commands.
     cdef Lock lock
@@ -42,14 +45,18 @@ cdef class PoolState:
     cdef Queue main_queue
     # Made at first use.
     cdef Queue _private_queue
+    cdef Queue _restore_queue
 
     cdef unlock(self)
     cpdef require_open(self)
     cdef Queue queue_for(self, wrapper)
     cdef Queue private_queue(self)
+    cdef Queue restore_queue(self)
+    cdef Queue new_queue(self)
     cdef DeviceBlock allocate(self, Request request)
     cdef DeviceBlock reuse(self, Request request, bint takes_busy)
     cdef DeviceBlock grow(self, Request request, bint exact)
+    cdef bint await_discarded(self) except -1
     cdef catch_up(self)
     cpdef drain(self)
     cpdef refresh(self)

@@ -1,4 +1,4 @@
-from typing import final
+from typing import Any, final
 
 from .cache import Cache
 from .heap import Heap
@@ -12,7 +12,13 @@ class PoolState:
     @property
     def limit(self) -> int: ...
     @property
+    def host_limit(self) -> int: ...
+    @property
     def is_checked(self) -> bool: ...
+    @property
+    def spills(self) -> bool: ...
+    @property
+    def waiters(self) -> list[Any]: ...
     @property
     def is_closed(self) -> bool: ...
     @property

@@ -28,16 +28,17 @@ def pool_states():
 cdef class PoolState:
     """It outlives the pool, until the last command has ended. Its methods take the lock."""
 
-    def __init__(self, engine, queue, traits, limit, host_limit, guard, copy_threads):
+    def __init__(self, engine, queue, traits, limit, host_limit, spills, guard, copy_threads):
         require_unforked()
         self.context, self.device = address_of(queue.context), address_of(queue.device)
         self.traits, self.device_name = dataclasses.asdict(traits), queue.device.name.strip()
-        self.limit, self.engine, self.lock = limit, weakref.ref(engine), Lock()
-        self.is_checked = guard > 0
+        self.limit, self.host_limit = limit, host_limit
+        self.engine, self.lock = weakref.ref(engine), Lock()
+        self.is_checked, self.spills, self.waiters = guard > 0, spills, []
         self.cache = Cache(limit, traits.largest_allocation)
-        self.inventory = Inventory(self.cache)
+        self.inventory = Inventory(self.cache, spills)
         self.tracker = Tracker(self.inventory)
-        self.returns = Returns(self.inventory, self.tracker, traits.is_simulator)
+        self.returns = Returns(self.inventory, self.tracker, self.traits)
         self.allocator = Allocator(self.returns, <size_t>self.context, self.traits, guard)
         self.heap = Heap(min(host_limit, MOST_BYTES), traits.largest_allocation, traits.alignment)
         self.copier = Copier(copy_threads)
@@ -90,18 +91,26 @@ cdef class PoolState:
 
     cdef Queue private_queue(self):
         """Return a queue that no user's command can hold up. Needs the lock."""
-        cdef cl_int code = 0
-        cdef cl_queue created
         if self._private_queue is None:
-            self.require_open()
-            created = api.CreateCommandQueue(self.context, self.device, 0, &code)
-            check(code, "clCreateCommandQueue")
-            try:
-                self._private_queue = retain_queue(created)
-            finally:
-                api.ReleaseCommandQueue(created)
-            self.tracker.queues.append(self._private_queue)
+            self._private_queue = self.new_queue()
         return self._private_queue
+
+    cdef Queue restore_queue(self):
+        """Return another, so that copies to the device overlap with those from it."""
+        if self._restore_queue is None:
+            self._restore_queue = self.new_queue()
+        return self._restore_queue
+
+    cdef Queue new_queue(self):
+        cdef cl_int code = 0
+        self.require_open()
+        cdef cl_queue created = api.CreateCommandQueue(self.context, self.device, 0, &code)
+        check(code, "clCreateCommandQueue")
+        try:
+            self.tracker.queues.append(retain_queue(created))
+        finally:
+            api.ReleaseCommandQueue(created)
+        return self.tracker.queues[-1]
 
     cdef DeviceBlock allocate(self, Request request):
         """Return a free or a new block, or None at the limit."""
@@ -136,16 +145,23 @@ cdef class PoolState:
                     return block
             finally:
                 self.unlock()
-            if self.inventory.discarded_bytes:  # Another thread is releasing it.
-                if is_finalizing():
-                    return None
-                nap()
+            if not self.await_discarded():
+                return None
+
+    cdef bint await_discarded(self) except -1:
+        """Give a thread that is releasing memory a moment. Return False if it never will."""
+        if self.inventory.discarded_bytes:
+            if is_finalizing():
+                return False
+            nap()
+        return True
 
     cdef catch_up(self):
         """Bring the books up to date with releases and with the device. Needs the lock."""
         self.returns.drain(True)
         self.returns.fence()
         self.tracker.retire_all()
+        self.returns.review_loans()
         self.returns.forget_dropped_queues()
         self.heap.continue_trim()
 
@@ -167,6 +183,8 @@ cdef class PoolState:
         """Learn which transfers of the pinned memory have ended, in whichever pool."""
         cdef PoolState state
         require_unforked()
+        if self.spills:
+            self.drain()  # A released buffer may have a pinned host copy.
         for state in pool_states():
             if self.heap.pending:
                 state.lock.acquire()

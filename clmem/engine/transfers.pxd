@@ -1,9 +1,12 @@
 cimport numpy as cnp
+from libc.stdint cimport int64_t
 
 from .copier cimport Copier
 from .handles cimport Handle
 from .layouts cimport Layout
+from .ordering cimport DeviceBlock
 from .queues cimport Command, Queue
+from .state cimport PoolState
 
 cpdef cnp.ndarray as_array(value, str caller)
 cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates)
@@ -12,4 +15,5 @@ cdef object start_transfer(
     Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates, bint to_device
 )
 cdef Command start_read(Handle view, Queue queue, cnp.ndarray out)
+cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbytes, bint to_device)
 cdef assign(Copier copier, cnp.ndarray target, cnp.ndarray source)

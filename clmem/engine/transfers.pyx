@@ -2,14 +2,14 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t
 
+from .allocator cimport ImageType
 from .copier cimport PARALLEL_FROM
 from .heap cimport PinnedRange, range_of
 from .opencl cimport api, check, cl_event, cl_int
 from .operations cimport Operand, Operation, enqueue_nothing
 from .pinning cimport allocate_pinned
-from .state cimport PoolState
+from .queues cimport new_command
 from .system cimport enter_driver, leave_driver
 from .tracker cimport WaitList
 from .waiting cimport flush, wait
@@ -64,15 +64,25 @@ cdef class Transfer(Operation):
     # What holds the host memory: one of the two.
     cdef PinnedRange pinned
     cdef object array
+    cdef bint is_image
+    cdef int64_t pitch
     # Of a handle that is not linear: its extent in bytes or pixels, rows and slices.
     cdef size_t region[3]
 
-    cdef Command of_array(self, cnp.ndarray array, int64_t at, int64_t nbytes):
-        """Copy from or to the array itself, whose bytes from `at` are the handle's from `at`."""
+    cdef void set_image(self, ImageType image) noexcept:
+        self.is_image = True
+        self.region[0], self.region[1] = image.description.width, image.description.height
+        self.region[2] = image.description.depth
+
+    cdef set_array(self, cnp.ndarray array, int64_t at, int64_t nbytes):
         # Holding only a pinned array's range lets its heap see it as pending once it is dropped.
         self.pinned = range_of(array)
         self.array = array if self.pinned is None else None
         self.host, self.at, self.nbytes = cnp.PyArray_BYTES(array) + at, at, nbytes
+
+    cdef Command of_array(self, cnp.ndarray array, int64_t at, int64_t nbytes):
+        """Copy from or to the array itself, whose bytes from `at` are the handle's from `at`."""
+        self.set_array(array, at, nbytes)
         return self.submit()
 
     cdef Command of_range(self, PinnedRange pinned, int64_t start, int64_t at, int64_t nbytes):
@@ -80,38 +90,38 @@ cdef class Transfer(Operation):
         self.host, self.at, self.nbytes = pinned.address + start, at, nbytes
         return self.submit()
 
+    cdef bint overwrites(self, Operand operand) noexcept:
+        return self.to_device and self.nbytes == operand.layout.nbytes
+
     cdef enqueue(self, Command command, WaitList waits):
         cdef Operand operand = self.first
-        cdef Handle handle = operand.handle
         cdef cl_int code
         if self.pinned is None and self.nbytes > SMALL and self.state.traits.has_own_memory:
             # NVIDIA waits here for the running kernel, and then for much of the copy.
             self.state.lock.resume_collector()
             enter_driver()
             with nogil:
-                code = self.call_driver(operand, handle, waits, &command.event)
+                code = self.call_driver(operand, waits, &command.event)
                 leave_driver()
             self.state.lock.pause_collector()
         else:
-            code = self.call_driver(operand, handle, waits, &command.event)
+            code = self.call_driver(operand, waits, &command.event)
         check(code, "clEnqueueWriteBuffer" if self.to_device else "clEnqueueReadBuffer")
         command.hold(self.array, self.pinned)
 
-    cdef cl_int call_driver(
-        self, Operand operand, Handle handle, WaitList waits, cl_event *event
-    ) noexcept nogil:
+    cdef cl_int call_driver(self, Operand operand, WaitList waits, cl_event *event) noexcept nogil:
         cdef size_t origin[3]
         cdef size_t zero[3]
         origin[0] = operand.start + self.at
         origin[1] = origin[2] = zero[0] = zero[1] = zero[2] = 0
-        if handle.image is not None:
+        if self.is_image:
             return (api.EnqueueWriteImage if self.to_device else api.EnqueueReadImage)(
                 self.queue.queue, operand.mem, False, zero, self.region, 0, 0, self.host,
                 waits.count, waits.events, event,
             )
-        if handle.pitch:
+        if self.pitch:
             return (api.EnqueueWriteBufferRect if self.to_device else api.EnqueueReadBufferRect)(
-                self.queue.queue, operand.mem, False, origin, zero, self.region, handle.pitch, 0,
+                self.queue.queue, operand.mem, False, origin, zero, self.region, self.pitch, 0,
                 self.region[0], 0, self.host, waits.count, waits.events, event,
             )
         return (api.EnqueueWriteBuffer if self.to_device else api.EnqueueReadBuffer)(
@@ -126,10 +136,9 @@ cdef Transfer new_transfer(Handle handle, Layout layout, Queue queue, list gates
     transfer.use(handle, layout, to_device, "")
     transfer.to_device = to_device
     if handle.image is not None:
-        transfer.region[0] = handle.image.description.width
-        transfer.region[1] = handle.image.description.height
-        transfer.region[2] = handle.image.description.depth
+        transfer.set_image(handle.image)
     elif handle.pitch:
+        transfer.pitch = handle.pitch
         transfer.region[0] = layout.shape[-1] * layout.itemsize
         transfer.region[1], transfer.region[2] = handle.extent() // handle.pitch, 1
     return transfer
@@ -210,7 +219,8 @@ cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, 
         pins = nbytes <= LARGEST_STAGED_READ and not (
             is_direct and (nbytes <= SMALL_READ or range_of(out) is not None)
         )
-    if pins:
+    # A result would keep its pinned memory from requests that are waiting for it.
+    if pins and not state.heap.waiters:
         pinned = allocate_pinned(state, nbytes, out is None, False)
     if pinned is not None:
         result = pinned.as_array(layout.shape, layout.dtype)
@@ -239,6 +249,24 @@ cdef object start_transfer(
 cdef Command start_read(Handle view, Queue queue, cnp.ndarray out):
     assert cnp.PyArray_IS_C_CONTIGUOUS(out) and cnp.PyArray_NBYTES(out) == view.layout.nbytes
     return new_transfer(view, view.layout, queue, None, False).of_array(out, 0, view.layout.nbytes)
+
+
+cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbytes, bint to_device):
+    """Start a copy of a block's first bytes, on a queue of the pool's own. Needs the lock."""
+    cdef Queue queue = state.restore_queue() if to_device else state.private_queue()
+    cdef Command command = new_command(queue, None)
+    cdef Transfer transfer = Transfer.__new__(Transfer)
+    transfer.begin(state, queue, None)
+    transfer.use(None, None, to_device, "").place(block.memory.mem, 0, nbytes)
+    transfer.to_device = to_device
+    transfer.set_array(array, 0, nbytes)
+    if block.image is not None:
+        transfer.set_image(block.image)
+    command.add_block(block, to_device)
+    transfer.enqueue(command, state.tracker.prepare(command))
+    state.tracker.commit(command)
+    state.inventory.count_copy(nbytes, to_device)
+    return command
 
 
 cdef assign(Copier copier, cnp.ndarray target, cnp.ndarray source):

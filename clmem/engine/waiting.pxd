@@ -22,5 +22,6 @@ cdef class Waiter:
 
 cdef Waiter new_waiter(cl_event event, Traits *traits)
 cdef flush(PoolState state, Command command)
+cdef wait_until_retired(PoolState state, Command command, bint raises)
 cdef wait(PoolState state, Command command)
 cdef wait_for_all(PoolState state)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyopencl as cl
 
+from ..engine import books
 from ..engine.core import Engine
 from ..engine.handles import Handle, extent_of, view_of
 from ..errors import ArgumentError
@@ -94,6 +95,11 @@ def fill(
     nbytes = extent_of(handle)
     seed = np.frombuffer((pattern * -(-_SEED // len(pattern)))[:nbytes], np.uint8)
     done = len(seed)
+    if engine.state.spills:
+        # The arguments are checked first, so that a refusal of them loses nothing.
+        wait_for = engine.checked_events(wait_for, "fill()")
+        books.add_queue(engine.state, handle.queue if queue is None else queue)
+        engine.begin_overwrite(handle)
     engine.write(part(0, done), seed, queue, wait_for)
     while done < nbytes:
         step = min(done, nbytes - done)

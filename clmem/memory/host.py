@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..engine import books
 from ..engine.core import Engine
+from ..engine.host_copies import unpin
 from ..engine.transfers import as_array
 from ..errors import OutOfMemoryError
 from ..layout import Shape, checked_layout
 from ..sizes import format_size, parse_size
 from ..stats import Stats
-from .ladder import Hook, Hooks, Shortage, climb, out_of_memory, sheds_frames
+from .hooks import Hook
+from .ladder import Ladder, Shortage, out_of_memory, sheds_frames
 from .polling import poll
 
 
@@ -29,17 +31,17 @@ class HostPool:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._hooks = Hooks()
+        self._ladder = Ladder(engine.ladder.timeout, engine.ladder.timeout)
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
         """Return an array that may hold old data."""
         engine = self._engine
-        array = engine.pinned_array(shape, dtype)
+        array = None if engine.state.heap.waiters else engine.pinned_array(shape, dtype)
         if array is None:
             shortage = _HostShortage(engine, *checked_layout(shape, dtype))
             if shortage.nbytes > engine.state.heap.largest:
                 raise shortage.error()
-            array = climb(shortage, self._hooks, engine.ladder.timeout)
+            array = self._ladder.climb(shortage)
         return array
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
@@ -67,7 +69,7 @@ class HostPool:
     def on_pressure(self, hook: Callable[[int], object]) -> Hook:
         """Call ``hook(shortfall_bytes)`` when an array would not fit under `host_limit`."""
         self._engine.state.require_open()
-        return self._hooks.add(hook)
+        return self._ladder.hooks.add(hook)
 
 
 def _stats(engine: Engine) -> Stats:
@@ -79,11 +81,16 @@ class _HostShortage(Shortage[NDArray[Any]]):
     def __init__(self, engine: Engine, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._engine = engine
         self._heap = engine.state.heap
+        self.waiters = self._heap.waiters
         self._shape, self._dtype = shape, dtype
         self.nbytes = math.prod(shape) * dtype.itemsize
 
     def attempt(self) -> NDArray[Any] | None:
-        return self._engine.pinned_array(self._shape, self._dtype)
+        while (array := self._engine.pinned_array(self._shape, self._dtype)) is None:
+            # Spilled buffers have pinned memory only for as long as no array needs it.
+            if not unpin(self._engine.state, self.nbytes):
+                break
+        return array
 
     def stats(self) -> Stats:
         return _stats(self._engine)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
-import gc
 import math
 import threading
 import time
 import traceback
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic, ParamSpec, TypeVar
 
-from ..errors import ArgumentError, OutOfMemoryError
+from ..errors import OutOfMemoryError
 from ..sizes import format_size
 from ..stats import Stats
+from .collector import Collector
+from .hooks import Hooks
 from .polling import poll
+from .waiters import Waiter
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,39 +32,11 @@ _FRUITLESS_ROUNDS = 100
 _this_thread = threading.local()
 
 
-class Hook:
-    """A registered pressure hook."""
-
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = weakref.ref(hooks)
-
-    def remove(self) -> None:
-        """Stop calling the hook. Calling this again does nothing."""
-        if hooks := self._hooks():
-            hooks.remove(self)
-
-
-class Hooks:
-    """The hooks of one kind of memory, in the order in which they were added."""
-
-    def __init__(self) -> None:
-        self.registered: dict[Hook, Callable[[int], object]] = {}
-
-    def add(self, call: Callable[[int], object]) -> Hook:
-        if not callable(call):
-            raise ArgumentError(
-                f"on_pressure() needs a function of the missing bytes, not {type(call).__name__}."
-            )
-        hook = Hook(self)
-        self.registered[hook] = call
-        return hook
-
-    def remove(self, hook: Hook) -> None:
-        self.registered.pop(hook, None)
-
-
 class Shortage(ABC, Generic[T]):
     """A request that memory is short for."""
+
+    # All the requests that are short of this kind of memory, oldest first.
+    waiters: list[Waiter]
 
     @abstractmethod
     def attempt(self) -> T | None:
@@ -82,6 +55,15 @@ class Shortage(ABC, Generic[T]):
     @abstractmethod
     def error(self) -> OutOfMemoryError: ...
 
+    def held_bytes(self) -> int:
+        stats = self.stats()
+        return stats.live_bytes + stats.spilled_bytes
+
+    def load(self) -> int:
+        """Return a number that falls with each release, and again as its commands end."""
+        stats = self.stats()
+        return 2 * stats.live_bytes + stats.pending_bytes
+
     def settle(self) -> None:
         """Give commands that are about to end a moment, which is cheaper than any next step."""
 
@@ -90,40 +72,108 @@ class Shortage(ABC, Generic[T]):
         return False
 
 
-def climb(shortage: Shortage[T], hooks: Hooks, timeout: float) -> T:
-    """Evict, collect garbage, call the hooks, wait for the device, wait for threads, raise."""
-    result: T | None = None
+class Ladder:
+    """Evict, collect garbage, call the hooks, wait for the device, move, wait for threads, raise.
 
-    def succeeds() -> bool:
-        nonlocal result
-        result = shortage.attempt()
-        return result is not None
+    A request queues behind older ones for at most `patience` seconds, and waits for other threads
+    to release something for at most `timeout`.
+    """
 
-    def succeeds_soon() -> bool:
-        shortage.settle()
-        return succeeds()
+    def __init__(self, timeout: float, patience: float) -> None:
+        self.timeout, self._patience = timeout, patience
+        self.hooks = Hooks()
+        self._collector = Collector()
+        # It rests by itself: a hook may make garbage where there was none before.
+        self._hook_collector = Collector()
 
-    deadline = math.inf
-    while not (succeeds() or succeeds_soon()):
-        gc.collect()
-        if succeeds() or succeeds_soon() or _call_hooks(shortage, hooks, succeeds_soon):
-            break
-        if _wait_for_device(shortage, succeeds):
-            break
-        # After a stall, the earlier steps get another turn.
-        if shortage.is_worth_waiting() or shortage.last_resort():
-            continue
-        # What was worth waiting for may have ended just after the last attempt.
-        if succeeds():
-            break
-        deadline = min(deadline, time.monotonic() + timeout)
-        remaining = deadline - time.monotonic()
-        if remaining <= 0:
-            raise shortage.error()
-        if poll(succeeds, min(remaining, _RETRY_SECONDS)):
-            break
-    assert result is not None
-    return result
+    def climb(self, shortage: Shortage[T]) -> T:
+        waiters = shortage.waiters
+        waiter = Waiter(waiters, shortage.load, self._patience)
+        # Not in a context manager, whose exit Ctrl-C could cut short.
+        try:
+            if self._patience:
+                waiters.append(waiter)
+            result = self._climb(shortage, waiter)
+        finally:
+            if waiter in waiters:
+                waiters.remove(waiter)
+        return result
+
+    def _climb(self, shortage: Shortage[T], waiter: Waiter) -> T:
+        result: T | None = None
+
+        def succeeds() -> bool:
+            nonlocal result
+            result = shortage.attempt()
+            return result is not None
+
+        def succeeds_soon() -> bool:
+            shortage.settle()
+            return succeeds()
+
+        def succeeds_in_turn() -> bool:
+            return waiter.has_turn() and succeeds()
+
+        deadline, insists = math.inf, False
+        while True:
+            if not waiter.has_turn():
+                deadline = min(deadline, time.monotonic() + self.timeout)
+                poll(waiter.has_turn, math.inf)
+            if succeeds() or succeeds_soon():
+                break
+            has_collected = self._collector.collect(shortage.held_bytes, insists=insists)
+            insists = False
+            if has_collected and (succeeds() or succeeds_soon()):
+                break
+            if self._call_hooks(shortage, succeeds_soon):
+                break
+            if _wait_for_device(shortage, succeeds_in_turn):
+                break
+            # After a move or a stall, the earlier steps get another turn.
+            if shortage.last_resort() or shortage.is_worth_waiting():
+                continue
+            deadline, insists = min(deadline, time.monotonic() + self.timeout), True
+            remaining = deadline - time.monotonic()
+            if remaining > 0:
+                if poll(succeeds_in_turn, min(remaining, _RETRY_SECONDS)):
+                    break
+            elif succeeds():  # What was worth waiting for may have ended since the last attempt.
+                break
+            elif has_collected:
+                raise shortage.error()
+        assert result is not None
+        return result
+
+    def _call_hooks(self, shortage: Shortage[T], succeeds: Callable[[], bool]) -> bool:
+        registered, collect = self.hooks.registered, self._hook_collector.collect
+        # A hook that allocates must not be called again from within itself.
+        if not registered or getattr(_this_thread, "in_hook", False):
+            return False
+        for hook, call in list(registered.items()):
+            fruitless = 0
+            while hook in registered and fruitless < _FRUITLESS_ROUNDS:
+                held, allocations = shortage.held_bytes(), shortage.stats().allocations
+                try:
+                    _this_thread.in_hook = True
+                    call(max(1, shortage.shortfall()))
+                finally:
+                    _this_thread.in_hook = False
+                if succeeds():
+                    return True
+                # What the hook let go of may sit in a reference cycle.
+                has_collected = shortage.held_bytes() == held and collect(shortage.held_bytes)
+                if has_collected and succeeds():
+                    return True
+                if shortage.held_bytes() < held:
+                    # If what it freed is only still busy, more calls would just empty the cache.
+                    if _wait_for_device(shortage, succeeds):
+                        return True
+                    fruitless = 0
+                elif shortage.stats().allocations == allocations:
+                    break
+                else:
+                    fruitless += 1
+        return False
 
 
 def _wait_for_device(shortage: Shortage[T], succeeds: Callable[[], bool]) -> bool:
@@ -140,47 +190,16 @@ def _wait_for_device(shortage: Shortage[T], succeeds: Callable[[], bool]) -> boo
     return has_succeeded
 
 
-def _call_hooks(shortage: Shortage[T], hooks: Hooks, succeeds: Callable[[], bool]) -> bool:
-    # A hook that allocates must not be called again from within itself.
-    if not hooks.registered or getattr(_this_thread, "in_hook", False):
-        return False
-    for hook, call in list(hooks.registered.items()):
-        fruitless = 0
-        while hook in hooks.registered and fruitless < _FRUITLESS_ROUNDS:
-            before = shortage.stats()
-            try:
-                _this_thread.in_hook = True
-                call(max(1, shortage.shortfall()))
-            finally:
-                _this_thread.in_hook = False
-            if succeeds():
-                return True
-            if shortage.stats().live_bytes == before.live_bytes:
-                # What the hook let go of may sit in a reference cycle.
-                gc.collect()
-                if succeeds():
-                    return True
-            after = shortage.stats()
-            if after.live_bytes < before.live_bytes:
-                # If what it freed is only still busy, more calls would just empty the cache.
-                if _wait_for_device(shortage, succeeds):
-                    return True
-                fruitless = 0
-            elif after.allocations == before.allocations:
-                break
-            else:
-                fruitless += 1
-    return False
-
-
 def out_of_memory(
     headline: str, requested: int, limit: int, stats: Stats, holders: list[str], advice: str
 ) -> OutOfMemoryError:
+    spilled = f" {format_size(stats.spilled_bytes)} is spilled." if stats.spilled_bytes else ""
     lines = [
         headline,
         (
             f"Of a limit of {format_size(limit)}, {format_size(stats.live_bytes)} is live, "
             f"{format_size(stats.pending_bytes)} pending and {format_size(stats.idle_bytes)} idle."
+            + spilled
         ),
         *(["Biggest holders:", *holders] if holders else []),
         advice,

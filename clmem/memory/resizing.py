@@ -15,4 +15,6 @@ def resize(engine: Engine, buffer: Handle, shape: Shape, preserve: bool) -> None
     doubled = 2 * buffer.capacity_bytes
     least = doubled if doubled <= min(cache.largest, cache.limit - cache.live) else 0
     with engine.allocate(type(buffer), shape, buffer.dtype, buffer.queue, least=least) as spare:
-        engine.move(buffer, spare, preserve)
+        # The buffer itself may have been spilled to make room. Then it needs no block for now.
+        if not (cache.spilled and engine.resize_in_place(buffer, shape, preserve)):
+            engine.move(buffer, spare, preserve)

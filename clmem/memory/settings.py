@@ -8,6 +8,7 @@ import numbers
 import os
 import sys
 
+import numpy as np
 import pyopencl as cl
 
 from ..errors import ArgumentError
@@ -51,6 +52,12 @@ def checked_timeout(timeout: object) -> float:
     if isinstance(timeout, numbers.Real) and float(timeout) >= 0:
         return float(timeout)
     raise ArgumentError(f"timeout must be seconds, or None to wait for ever, not {timeout!r}.")
+
+
+def checked_spill(spill: object) -> bool:
+    if not isinstance(spill, bool | np.bool_ | int) or spill not in (True, False):
+        raise ArgumentError(f"spill must be True or False, not {spill!r}.")
+    return bool(spill)
 
 
 def is_checking(check: object) -> bool:

@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+import math
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import TypeVar
 
-from ..engine import books
+from ..engine import books, residency
 from ..engine.core import Engine, Shortfall
-from ..engine.moves import refit, refit_must_wait
+from ..engine.operations import Operation
+from ..engine.room import Plan, Planner
 from ..errors import DriverShortageError, OutOfMemoryError
 from ..sizes import format_size
 from ..stats import Stats
 from .holders import biggest_holders
-from .ladder import Hooks, Shortage, climb, out_of_memory, sheds_frames
+from .ladder import Ladder, Shortage, out_of_memory, sheds_frames
 from .polling import poll
-
-T = TypeVar("T")
 
 _ADVICE = (
     "Release buffers sooner, work in smaller pieces, raise `limit`, "
-    "or set `timeout` to wait for other threads."
+    "set `timeout` to wait for other threads, or set `spill=True`."
 )
+_ADVICE_IF_SPILLING = (
+    "Lent and borrowed buffers cannot be spilled, nor can a command's own. Release those sooner, "
+    "work in smaller pieces, raise `limit`, or set `timeout` to wait for other threads."
+)
+_ADVICE_IF_TOO_BIG = "Work in smaller pieces, or raise `limit`."
 # Busy blocks are given this long to come free, which is cheaper than any next step.
 _SETTLE_SECONDS = 0.05
+# A request stops moving blocks once this many tries in a row were refused, and made no room.
+_REFUSED_MOVES = 3
 
 
-class DeviceLadder:
+class DeviceLadder(Ladder):
     """What a pool's engine asks when device memory is short."""
 
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        self.hooks = Hooks()
+    def __init__(self, timeout: float, spills: bool) -> None:
+        # Requests that spill take turns whatever the timeout, or each would take the other's room.
+        super().__init__(timeout, math.inf if spills else timeout)
+        self.planner = Planner()
         # The count of retired commands when the queues were last seen to stand still.
         self._stalled_at = -1
 
@@ -39,11 +47,11 @@ class DeviceLadder:
         if shortfall.nbytes > engine.state.cache.largest:
             engine.state.require_open()
             raise _never_fits(engine, shortfall.nbytes)
-        climb(_BlockShortage(engine, shortfall), self.hooks, self.timeout)
+        self.climb(_BlockShortage(engine, shortfall))
 
     @sheds_frames
-    def retry_command(self, engine: Engine, enqueue: Callable[[], T], nbytes: int) -> T:
-        return climb(_CommandShortage(engine, enqueue, nbytes), self.hooks, self.timeout)[0]
+    def retry_command(self, engine: Engine, operation: Operation) -> None:
+        self.climb(_CommandShortage(engine, operation))
 
     def settle(self, engine: Engine, is_enough: Callable[[Stats], bool]) -> None:
         """Wait briefly for busy blocks, unless the queues are known to stand still."""
@@ -64,9 +72,7 @@ def trim(engine: Engine, keep: int) -> None:
     books.trim(engine.state, keep)
 
 
-def _error(
-    engine: Engine, headline: str, requested: int, advice: str = _ADVICE
-) -> OutOfMemoryError:
+def _error(engine: Engine, headline: str, requested: int, advice: str) -> OutOfMemoryError:
     stats, holders = engine.stats(), biggest_holders(engine.state, 3)
     return out_of_memory(headline, requested, engine.state.limit, stats, holders, advice)
 
@@ -74,7 +80,7 @@ def _error(
 def _never_fits(engine: Engine, nbytes: int) -> OutOfMemoryError:
     largest = engine.state.cache.largest
     if largest == engine.state.limit:
-        cause, advice = "the pool's limit", "Work in smaller pieces, or raise `limit`."
+        cause, advice = "the pool's limit", _ADVICE_IF_TOO_BIG
     else:
         cause, advice = "the device's largest allocation", "Split it into several buffers."
     headline = (
@@ -84,16 +90,42 @@ def _never_fits(engine: Engine, nbytes: int) -> OutOfMemoryError:
     return _error(engine, headline, nbytes, advice)
 
 
-class _DeviceShortage(Shortage[T]):
-    def __init__(self, engine: Engine, nbytes: int) -> None:
-        self._engine = engine
+class _DeviceShortage(Shortage[bool]):
+    def __init__(self, engine: Engine, operation: Operation | None) -> None:
+        self._engine, self._operation = engine, operation
         self._state = engine.state
-        self._nbytes = nbytes
+        self.waiters = engine.state.waiters
         # What the driver said, if it was the driver that refused last, and not the limit.
         self._refusal: str | None = None
+        self._refused_moves: list[str] = []
+
+    @abstractmethod
+    def _nbytes(self) -> int:
+        """Return how much memory is needed."""
+
+    @abstractmethod
+    def _succeeds(self) -> bool: ...
+
+    def attempt(self) -> bool | None:
+        self._refusal = None
+        self._engine.refresh()
+        try:
+            return self._succeeds() or None
+        except DriverShortageError:
+            pass
+        try:
+            self._engine.refresh()
+            books.evict_all(self._state)
+            return self._succeeds() or None
+        except DriverShortageError as error:
+            self._refusal = str(error)
+            return None
 
     def stats(self) -> Stats:
         return self._engine.stats()
+
+    def load(self) -> int:
+        return super().load() + books.count_in_flight(self._state)
 
     def settle(self) -> None:
         self._engine.ladder.settle(self._engine, self._has_settled)
@@ -104,76 +136,93 @@ class _DeviceShortage(Shortage[T]):
     def shortfall(self) -> int:
         cache = self._state.cache
         if self._refusal:
-            return self._nbytes
-        return cache.live + cache.pending() + self._nbytes - cache.limit
+            return self._nbytes()
+        return cache.live + cache.pending() + self._nbytes() - cache.limit
 
     def is_worth_waiting(self) -> bool:
         stats = self.stats()
         books.flush(self._state)
-        if not stats.pending_bytes:
-            return False
+        mapped = books.seemingly_mapped_bytes(self._state)
+        returning = stats.pending_bytes + mapped
         if self._refusal:
             # The driver does not say how much is missing. A little may do, but is not worth a
             # wait behind a gate.
-            return stats.pending_bytes >= self._nbytes or not books.is_held_back(self._state)
-        return stats.live_bytes + self._nbytes <= self._state.limit
-
-    def _try_with_empty_cache(self, action: Callable[[], T | None]) -> T | None:
-        try:
-            self._engine.refresh()
-            books.evict_all(self._state)
-            return action()
-        except DriverShortageError as error:
-            self._refusal = str(error)
-            return None
-
-    def error(self) -> OutOfMemoryError:
-        headline = f"Cannot allocate {format_size(self._nbytes)} of device memory."
-        if self._refusal:
-            headline += f" The driver said: {self._refusal}"
-        return _error(self._engine, headline, self._nbytes)
-
-
-class _CommandShortage(_DeviceShortage[tuple[T]]):
-    """A driver that allocates lazily has refused a command."""
-
-    def __init__(self, engine: Engine, enqueue: Callable[[], T], nbytes: int) -> None:
-        super().__init__(engine, nbytes)
-        self._enqueue = enqueue
-        self._refusal = "out of memory"
-
-    def attempt(self) -> tuple[T] | None:
-        return self._try_with_empty_cache(lambda: (self._enqueue(),))
+            would_do = returning >= self._nbytes() or not books.is_held_back(self._state)
+        else:
+            would_do = stats.live_bytes - mapped + self._nbytes() <= self._state.limit
+        if returning and would_do:
+            return True
+        plan = self._plan(has_waited=False)
+        return plan is not None and not plan.is_ready
 
     def last_resort(self) -> bool:
-        return refit(self._state, None)
+        plan = self._plan(has_waited=True)
+        if plan is None:
+            return False
+        live = self._state.cache.live
+        try:
+            plan.carry_out()
+        except (DriverShortageError, MemoryError) as error:
+            self._refused_moves.append(str(error))
+        if self._state.cache.live < live:
+            self._refused_moves.clear()
+        return True
+
+    def _plan(self, *, has_waited: bool) -> Plan | None:
+        if len(self._refused_moves) >= _REFUSED_MOVES:
+            return None
+        planner: Planner = self._engine.ladder.planner
+        is_refused = self._refusal is not None
+        return planner.plan(self._state, self._nbytes(), self._operation, is_refused, has_waited)
+
+    def error(self) -> OutOfMemoryError:
+        headline = f"Cannot allocate {format_size(self._nbytes())} of device memory."
+        if self._refusal:
+            headline += f" The driver said: {self._refusal}"
+        if self._refused_moves:
+            headline += f" No buffer could be moved to the host: {self._refused_moves[-1]}"
+        advice = _ADVICE_IF_SPILLING if self._state.spills else _ADVICE
+        return _error(self._engine, headline, self._nbytes(), advice)
 
 
-class _BlockShortage(_DeviceShortage[bool]):
+class _CommandShortage(_DeviceShortage):
+    """A command needs spilled blocks, or a driver that allocates lazily has refused it."""
+
+    _operation: Operation
+
+    def _nbytes(self) -> int:
+        if self._refusal:
+            return residency.operand_bytes(self._operation) or 1
+        return residency.demand_of(self._operation)[1]
+
+    def _succeeds(self) -> bool:
+        if residency.restore_and_enqueue(self._operation):
+            return True
+        total, limit = residency.demand_of(self._operation)[0], self._state.limit
+        if total > limit:
+            headline = (
+                f"A command's buffers must be on the device together, but they take "
+                f"{format_size(total)} ({total:,} bytes), and the pool's limit is "
+                f"{format_size(limit)} ({limit:,} bytes). A view counts as its whole parent."
+            )
+            raise _error(self._engine, headline, total, _ADVICE_IF_TOO_BIG)
+        return False
+
+
+class _BlockShortage(_DeviceShortage):
     """No block could be had for a request."""
 
     def __init__(self, engine: Engine, shortfall: Shortfall) -> None:
-        super().__init__(engine, shortfall.nbytes)
+        super().__init__(engine, None)
         self._shortfall = shortfall
         self._takes_busy = False
+
+    def _nbytes(self) -> int:
+        return self._shortfall.nbytes
+
+    def _succeeds(self) -> bool:
+        return self._shortfall.attempt(self._takes_busy)
 
     def settle(self) -> None:
         super().settle()
         self._takes_busy = True
-
-    def attempt(self) -> bool | None:
-        self._refusal = None
-        try:
-            self._engine.refresh()
-            return self._take_block()
-        except DriverShortageError:
-            return self._try_with_empty_cache(self._take_block)
-
-    def _take_block(self) -> bool | None:
-        return self._shortfall.attempt(self._takes_busy) or None
-
-    def is_worth_waiting(self) -> bool:
-        return super().is_worth_waiting() or refit_must_wait(self._state, self._nbytes)
-
-    def last_resort(self) -> bool:
-        return refit(self._state, self._nbytes)

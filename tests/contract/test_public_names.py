@@ -14,9 +14,10 @@ HANDLE = "shape dtype size nbytes capacity_bytes queue release read write read_a
 ALLOCATORS = "empty zeros upload pitched image"
 MEMORY_POOL = "allocate free_held stop_holding held_blocks active_blocks managed_bytes active_bytes"
 GEOMETRY, ORDER = "local_size=None, global_offset=None", "queue=None, wait_for=None"
+LIMITS = "limit=None, host_limit=None"
 CLASSES = {
-    "Pool": f"""{ALLOCATORS} queue context alignment scope build run stats trim finish close
-        on_pressure report record host add_queue {MEMORY_POOL}""",
+    "Pool": f"""{ALLOCATORS} queue context alignment limit host_limit scope build run stats trim
+        finish close on_pressure report record host add_queue {MEMORY_POOL}""",
     "Buffer": f"{HANDLE} fill copy_from resize borrow",
     "Pitched": f"{HANDLE} fill pitch",
     "Image": f"{HANDLE} format",
@@ -26,7 +27,7 @@ CLASSES = {
     "In": "",
     "Out": "",
     "InOut": "",
-    "Stats": "",
+    "Stats": "spilled_bytes",
 }
 ERRORS = {
     "Error": [Exception],
@@ -68,13 +69,13 @@ def test_statistics_have_these_fields():
     sizes = ["requested", "live", "pending", "idle", "reserved", "peak_reserved"]
     counts = ["allocations", "driver_allocations", "driver_releases"]
     names = [field.name for field in dataclasses.fields(clmem.Stats)]
-    assert names == [f"{size}_bytes" for size in sizes] + counts
+    assert names == [f"{size}_bytes" for size in sizes] + counts + ["spilled_bytes"]
 
 
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (clmem.Pool, "queue=None, *, limit=None, host_limit=None, timeout=0, check=None"),
+        (clmem.Pool, f"queue=None, *, {LIMITS}, timeout=0, check=None, spill=False"),
         (clmem.Pool.empty, "self, shape, dtype, *, queue=None"),
         (clmem.Pool.zeros, "self, shape, dtype, *, queue=None"),
         (clmem.Pool.upload, "self, array, *, queue=None"),

@@ -58,14 +58,18 @@ class PoolMachine(RuleBasedStateMachine):
         self.model.close()
 
 
-@pytest.mark.parametrize("limit", [None, 160 * KiB], ids=["unlimited", "limited"])
+@pytest.mark.parametrize(
+    ("limit", "spill"),
+    [(None, False), (160 * KiB, False), (48 * KiB, True)],
+    ids=["unlimited", "limited", "spilling"],
+)
 @pytest.mark.parametrize(
     ("out_of_order", "queues"),
     [(False, 1), (False, 3), (True, 2)],
     ids=["in-order", "mixed", "out-of-order"],
 )
-def test_the_pool_agrees_with_its_model(pool, out_of_order, queues, limit):
-    setup = {"out_of_order": out_of_order, "queues": queues, "limit": limit}
+def test_the_pool_agrees_with_its_model(pool, out_of_order, queues, limit, spill):
+    setup = {"out_of_order": out_of_order, "queues": queues, "limit": limit, "spill": spill}
     program = pool.build(SOURCE)
 
     def machine():

@@ -27,6 +27,7 @@ PROGRAMS = {
     "reshape": "view copy_from resize resize drop fill",
     "lend": "lend drop lend add_queue borrow release lend",
     "tidy": "release trim offer_to_hook host_array stats report finish",
+    "spill": "scope scope scope run_copy read write fill run_copy resize host_array borrow scope",
 }
 SETUPS = [
     {"queues": 1},
@@ -55,7 +56,8 @@ def play(model, steps, seed, trouble=None):
 
 def run_program(trouble, kind, program, seed):
     with World(kind, seed) as world:
-        model = TroubledModel(world, **SETUPS[seed % len(SETUPS)])
+        settings = {"limit": 3 * KiB, "spill": True} if program == "spill" else {}
+        model = TroubledModel(world, **SETUPS[seed % len(SETUPS)] | settings)
         play(model, BEFORE, seed)
         play(model, PROGRAMS[program], seed, trouble)
         gc.collect()

@@ -9,7 +9,7 @@ import clmem
 
 from ..model import EFFORT
 from ..operations import OPERATIONS
-from ..support import KiB
+from ..support import KiB, traffic
 from .device import FAILED
 from .world import SimulatedModel, World
 
@@ -42,6 +42,18 @@ def test_programs_need_no_worker_and_hand_nothing_on_early(kind, setup, limit):
             run_program(SimulatedModel(world, limit=limit, **SETUPS[setup]), seed)
 
 
+@pytest.mark.parametrize("limit", [5 * KiB, 24 * KiB])
+@pytest.mark.parametrize("setup", SETUPS)
+def test_programs_that_spill_hand_nothing_on_early(kind, setup, limit):
+    copied_back = 0
+    for seed in range(6 * EFFORT):
+        with World(kind, seed) as world:
+            model = SimulatedModel(world, limit=limit, spill=True, **SETUPS[setup])
+            run_program(model, seed)
+        copied_back += traffic(model.pool)[1]
+    assert copied_back > 0
+
+
 class CrampedModel(SimulatedModel):
     """On a device that has less memory than it claims, where any command may be refused."""
 
@@ -57,15 +69,16 @@ class CrampedModel(SimulatedModel):
         super().close()
 
 
+@pytest.mark.parametrize("spill", [False, True], ids=["plain", "spilling"])
 @pytest.mark.parametrize("setup", SETUPS)
-def test_programs_survive_a_driver_that_runs_out_of_memory(kind, setup):
+def test_programs_survive_a_driver_that_runs_out_of_memory(kind, setup, spill):
     shortages = 0
     for seed in range(6 * EFFORT):
         with World(kind, seed) as world:
             world.capacity, world.pinned_capacity = 40 * KiB, 30 * KiB
             # A refusal of other code's command on a lent buffer is out of the pool's sight.
             unseen = UNSEEN if world.has_own_memory else ()
-            run_program(CrampedModel(world, **SETUPS[setup]), seed, without=unseen)
+            run_program(CrampedModel(world, spill=spill, **SETUPS[setup]), seed, without=unseen)
         shortages += world.shortages
     assert shortages > 0
 
@@ -99,9 +112,12 @@ class FailingModel(SimulatedModel):
                     item.assert_matches(item.handle.read())
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"limit": 5 * KiB, "spill": True}], ids=["plain", "spilling"]
+)
 @pytest.mark.parametrize("setup", SETUPS)
-def test_failed_commands_hang_nothing_and_their_results_are_never_read(kind, setup):
+def test_failed_commands_hang_nothing_and_their_results_are_never_read(kind, setup, settings):
     for seed in range(6 * EFFORT):
         with World(kind, seed) as world:
             world.passes_failures = ("at once", "late", "never")[seed % 3]
-            run_program(FailingModel(world, **SETUPS[setup]), seed, without=UNSEEN)
+            run_program(FailingModel(world, **settings, **SETUPS[setup]), seed, without=UNSEEN)

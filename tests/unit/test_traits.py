@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
-from clmem.devices.traits import traits_of
+from clmem.devices import traits as module
+from clmem.devices.traits import _counts_mappings, traits_of
 
 CPU, GPU, ACCELERATOR = cl.device_type.CPU, cl.device_type.GPU, cl.device_type.ACCELERATOR
 QUEUED, SUBMITTED = cl.command_execution_status.QUEUED, cl.command_execution_status.SUBMITTED
@@ -32,6 +33,11 @@ class Device:
         if self.shares_memory is None:
             raise cl.LogicError("clGetDeviceInfo failed: INVALID_VALUE")
         return self.shares_memory
+
+
+@pytest.fixture(autouse=True)
+def _no_trial(monkeypatch):
+    monkeypatch.setattr(module, "_counts_mappings", lambda device: device.vendor == "counts")
 
 
 def departures(device):
@@ -75,6 +81,13 @@ def test_nvidia_holds_no_sub_buffers_and_its_callbacks_are_not_waited_for():
     traits = traits_of(Device("NVIDIA CUDA", GPU))
     assert traits.release_waits and traits.fill_reach < 2 << 30
     assert not (traits.holds_sub_buffers or traits.calls_back_promptly)
+
+
+def test_an_unknown_driver_is_tried_for_whether_it_counts_mappings(context):
+    assert traits_of(Device("any", GPU, vendor="counts")).counts_mappings
+    assert not traits_of(Device("any", GPU)).counts_mappings
+    (device,) = context.devices
+    assert _counts_mappings(device) == (device.platform.name not in ("rusticl", "Oclgrind"))
 
 
 def test_pocl_holds_sub_buffers():

@@ -69,7 +69,7 @@ class ClmemModel:
                 self._wasteful = sorted(wasteful, key=_waste)
             number, block = self._wasteful.pop()
             if self._blocks.get(number) is block and block.capacity > block.nbytes:
-                cache.shrink(block)
+                cache.refit_without_device(block)
 
 
 def _waste(item: tuple[int, Block]) -> int:

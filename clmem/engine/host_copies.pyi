@@ -1,0 +1,3 @@
+from .state import PoolState
+
+def unpin(state: PoolState, nbytes: int) -> bool: ...

@@ -1,0 +1,22 @@
+from typing import final
+
+from .operations import Operation
+from .state import PoolState
+
+@final
+class Plan:
+    @property
+    def is_ready(self) -> bool: ...
+    def carry_out(self) -> None: ...
+
+@final
+class Planner:
+    def __init__(self) -> None: ...
+    def plan(
+        self,
+        state: PoolState,
+        nbytes: int,
+        operation: Operation | None,
+        is_refused: bool,
+        has_waited: bool,
+    ) -> Plan | None: ...

@@ -1,0 +1,153 @@
+"""Moves a live block's contents to the host, and back.
+
+A block gives up its memory only once it is out of use and its host copy is known to be whole, and
+it keeps that copy until it is next written. So no refusal or failure can lose data. The copies run
+on the pool's own queues and wait for no other command, so nothing of the user's can hold them up.
+"""
+
+from .heap cimport PinnedRange
+from .opencl cimport api
+from .pinning cimport allocate_pinned
+from .system cimport enter_driver, leave_driver
+from .transfers cimport copy_block
+from .waiting cimport wait_until_retired
+
+import numpy as np
+
+from ..errors import DeviceError
+
+cdef object BYTE = np.dtype(np.uint8)
+cdef object empty = np.empty
+
+
+cdef int64_t least_capacity(DeviceBlock block) noexcept:
+    return max(block.nbytes, 1)
+
+
+cdef int64_t saved_size(PoolState state, DeviceBlock block) noexcept:
+    """Return the bytes that move with a block: its contents, and check mode's guards."""
+    if block.image is not None:
+        return block.nbytes
+    return state.allocator.padded(least_capacity(block))
+
+
+cdef bint is_ready_to_move(PoolState state, DeviceBlock block) noexcept:
+    """Return whether an owned block is on the device, and in use by nothing but its own saving."""
+    return block.owners and block.capacity and not (
+        block.is_lent or block.is_unfenced or block.is_used_beyond(state._private_queue)
+    )
+
+
+cdef object new_host_copy(PoolState state, int64_t nbytes):
+    """Return pinned bytes if there is room for them, else ordinary ones. Not under the lock."""
+    cdef PinnedRange pinned = None
+    if not state.heap.waiters:
+        pinned = allocate_pinned(state, nbytes, True, False)
+    return empty(nbytes, BYTE) if pinned is None else pinned.as_array((nbytes,), BYTE)
+
+
+cdef save(PoolState state, DeviceBlock block, array):
+    """Start to fill `array`, as the block's host copy. Needs the lock."""
+    block.set_host_copy(array, copy_block(state, block, array, len(array), False))
+    block.saver.queue.flush()
+
+
+cdef bint give_up_memory(PoolState state, DeviceBlock block, bint keeps_memory) except -1:
+    """Spill a block, unless it has been used since it was saved. Needs the lock."""
+    if not is_ready_to_move(state, block) or block.is_in_use() or block.needs_saving():
+        return False
+    state.inventory.spill(block, keeps_memory)
+    return True
+
+
+cdef require_success(Command copy):
+    if copy.failure is not None:
+        raise DeviceError(
+            f"A copy that was to make room on the device failed with {copy.failure}. "
+            "No contents were lost."
+        )
+
+
+cdef spill(PoolState state, list blocks, list next_blocks):
+    """Spill `blocks`, and start to save `next_blocks`. Those that are in use are passed over."""
+    cdef DeviceBlock block
+    cdef Command saver
+    for block in blocks + next_blocks:
+        if not (is_ready_to_move(state, block) and block.needs_saving()):
+            continue
+        array = new_host_copy(state, saved_size(state, block))
+        state.lock.acquire()
+        try:
+            if is_ready_to_move(state, block) and block.needs_saving():
+                if len(array) == saved_size(state, block):
+                    save(state, block, array)
+        finally:
+            state.unlock()
+    for block in blocks:
+        saver = block.saver
+        if saver is not None:
+            wait_until_retired(state, saver, False)
+            require_success(saver)
+        state.lock.acquire()
+        try:
+            give_up_memory(state, block, True)
+        finally:
+            state.unlock()
+
+
+cdef Command copy_back(PoolState state, DeviceBlock block):
+    """Start to copy the contents into memory that the block has just got. Needs the lock."""
+    # A resize may have changed the block's size since it was saved.
+    cdef int64_t nbytes = min(len(block.host_copy), saved_size(state, block))
+    return copy_block(state, block, block.host_copy, nbytes, True)
+
+
+cdef refit(PoolState state, DeviceBlock block):
+    """Spill a block and bring it back with no spare capacity, unless it is in use.
+
+    If the driver refuses the new memory, the block stays spilled until its next use.
+    """
+    cdef Command copy = None
+    state.lock.acquire()
+    try:
+        if is_ready_to_move(state, block) and least_capacity(block) < block.capacity:
+            copy = replace_memory(state, block)
+    finally:
+        state.unlock()
+    if copy is not None:
+        wait_until_retired(state, copy, False)
+        require_success(copy)
+        state.lock.acquire()
+        if block.writer is copy and not state.spills:
+            block.set_host_copy(None, None)
+        state.unlock()
+
+
+cdef Command replace_memory(PoolState state, DeviceBlock block):
+    """The lock is held throughout, so no other thread sees the block spilled or takes its room."""
+    if block.needs_saving():
+        save(state, block, empty(saved_size(state, block), BYTE))
+    if block.saver is not None:
+        finish_under_lock(state, block.saver)
+    if not give_up_memory(state, block, False):
+        return None
+    state.lock.resume_collector()
+    state.inventory.release_discarded()
+    state.lock.pause_collector()
+    state.inventory.restore(block, state.allocator.add_block(least_capacity(block), None))
+    try:
+        return None if block.host_copy is None else copy_back(state, block)
+    except BaseException:
+        state.inventory.spill(block, True)
+        raise
+
+
+cdef finish_under_lock(PoolState state, Command command):
+    while not state.tracker.retire_through(command):
+        state.lock.resume_collector()
+        enter_driver()
+        with nogil:
+            api.WaitForEvents(1, &command.event)
+            leave_driver()
+        state.lock.pause_collector()
+    require_success(command)

@@ -1,0 +1,39 @@
+"""The functions that a user has asked to be called when memory is short."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+from ..errors import ArgumentError
+
+
+class Hook:
+    """A registered pressure hook."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = weakref.ref(hooks)
+
+    def remove(self) -> None:
+        """Stop calling the hook. Calling this again does nothing."""
+        if hooks := self._hooks():
+            hooks.remove(self)
+
+
+class Hooks:
+    """The hooks of one kind of memory, in the order in which they were added."""
+
+    def __init__(self) -> None:
+        self.registered: dict[Hook, Callable[[int], object]] = {}
+
+    def add(self, call: Callable[[int], object]) -> Hook:
+        if not callable(call):
+            raise ArgumentError(
+                f"on_pressure() needs a function of the missing bytes, not {type(call).__name__}."
+            )
+        hook = Hook(self)
+        self.registered[hook] = call
+        return hook
+
+    def remove(self, hook: Hook) -> None:
+        self.registered.pop(hook, None)

@@ -1,0 +1,45 @@
+"""Keeps later requests behind the oldest one that is waiting for memory."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+# Later requests pass once nothing has been released for this long. Their threads may hold the very
+# memory that the oldest is waiting for.
+_SPELL_SECONDS = 0.1
+
+
+class Waiter:
+    """One request in `waiters`, the list of those that are short of one kind of memory.
+
+    `load` gives a number that falls whenever memory comes closer to being free. After `patience`
+    seconds, the request no longer minds the others.
+    """
+
+    def __init__(self, waiters: list[Waiter], load: Callable[[], int], patience: float) -> None:
+        self._waiters, self._load = waiters, load
+        self._deadline = time.monotonic() + patience
+        self.thread = threading.get_ident()
+        # A request from a hook, a finalizer or a signal handler holds up the one it interrupts.
+        self._is_nested = any(other.thread == self.thread for other in list(waiters))
+        self._lowest_load = math.inf
+        self._blocks_until = 0.0
+
+    def has_turn(self) -> bool:
+        if self._is_nested or time.monotonic() >= self._deadline:
+            return True
+        oldest = self._waiters[0]
+        return oldest is self or oldest.lets_pass(self._load())
+
+    def lets_pass(self, load: int) -> bool:
+        now = time.monotonic()
+        if load < self._lowest_load:
+            self._lowest_load, self._blocks_until = load, now + _SPELL_SECONDS
+        elif now > self._blocks_until + _SPELL_SECONDS:
+            # For a spell, it did not count when those that passed gave back what they took. Else
+            # a thread would get through only one request in each.
+            self._lowest_load = load
+        return now >= self._blocks_until
