@@ -5,6 +5,7 @@ Fails on a wrong byte, a deadlock, a passed limit, or memory that does not come 
 
 import argparse
 import collections
+import contextlib
 import faulthandler
 import gc
 import os
@@ -13,6 +14,8 @@ import sys
 import threading
 import time
 import traceback
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
@@ -27,6 +30,8 @@ kernel void shift(global const int *x, global int *y, int amount) {
 RAMP = np.arange(16 << 10, dtype=np.int32)
 STALL_SECONDS = 60
 REPORTS = 10
+REFUSED_CALLS = """clCreateBuffer clEnqueueMapBuffer clEnqueueReadBuffer clEnqueueWriteBuffer
+    clEnqueueCopyBuffer clEnqueueNDRangeKernel""".split()  # noqa: SIM905
 
 
 class Cycle:
@@ -42,12 +47,14 @@ class Releaser(Cycle):
 class Worker(threading.Thread):
     """An operation takes a buffer through one step, and reads back and checks all of its bytes.
 
-    A buffer holds ``RAMP + base``. Between operations it lies in a deque that all threads share.
+    A buffer holds ``RAMP + base``. Between operations it lies in a deque that all threads share,
+    and that they fill until `kept` buffers are in it.
     """
 
-    def __init__(self, pool, queue, shared, operations, seed):
+    def __init__(self, pool, queue, shared, kept, operations, seed):
         super().__init__(daemon=True)
         self.pool, self.queue, self.shared, self.operations = pool, queue, shared, operations
+        self.kept = kept
         self.shift = pool.build(SOURCE).shift
         self.random = random.Random(seed)
         self.done = self.refusals = 0
@@ -69,17 +76,17 @@ class Worker(threading.Thread):
         buffer, base = self.random.choice(steps)(*self.take())
         if not np.array_equal(self.read(buffer), RAMP[: buffer.size] + base):
             raise AssertionError(f"Wrong bytes in {buffer} at operation {self.done}.")
-        if self.random.random() < 0.5:
+        if self.random.random() < 0.5 or len(self.shared) < self.kept:
             # Left in flight for whichever thread comes next.
             self.shared.append(self.compute(buffer, base))
         else:
             self.let_go(buffer)
 
     def take(self):
-        try:
-            return self.shared.popleft()
-        except IndexError:
-            size, base = self.size(), self.random.randrange(1 << 30)
+        with contextlib.suppress(IndexError):
+            if len(self.shared) >= self.kept:
+                return self.shared.popleft()
+        size, base = self.size(), self.random.randrange(1 << 30)
         if base % 2:
             return self.pool.upload(RAMP[:size] + base, queue=self.queue), base
         buffer = self.pool.empty(size, np.int32, queue=self.queue)
@@ -132,6 +139,20 @@ def resident_mib():
         return float("nan")
 
 
+def refusing(share, counts):
+    """Return a context manager in which the driver says at random that it is out of memory."""
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+    from tests.table import REAL, intercept, refuse
+
+    def call(name, *arguments):
+        if random.random() >= share:
+            return REAL[name](*arguments)
+        counts["refused driver calls"] += 1
+        return refuse(name, arguments)
+
+    return intercept(**{name: partial(call, name) for name in REFUSED_CALLS})
+
+
 def supervise(workers, total):
     """Report until the workers end, and exit if they stall."""
     started = moved_at = time.monotonic()
@@ -161,11 +182,9 @@ def main():
     parser.add_argument(
         "--out-of-order", action="store_true", help="make every other thread's queue out-of-order"
     )
+    parser.add_argument("--spill", action="store_true", help="keep more live than fits")
     parser.add_argument(
-        "--spill", action="store_true", help="spill, and keep twice the limit live between operations"
-    )
-    parser.add_argument(
-        "--refuse", type=float, default=0, metavar="SHARE", help="of the driver calls that take memory"
+        "--refuse", type=float, default=0, metavar="SHARE", help="of driver calls, as out of memory"
     )
     options = parser.parse_args()
     if not 1 <= options.threads <= options.operations:
@@ -173,8 +192,9 @@ def main():
 
     # So tight that threads which each hold a buffer and ask for another sometimes must give up.
     limit = max(3, options.threads // 2) * RAMP.nbytes
-    pool = clmem.Pool(limit=limit, host_limit=limit, timeout=0.005)
-    shared = collections.deque(maxlen=options.threads)
+    pool = clmem.Pool(limit=limit, host_limit=limit, timeout=0.005, spill=options.spill)
+    kept = 8 * limit // RAMP.nbytes if options.spill else 0
+    shared = collections.deque(maxlen=kept + options.threads)
     flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE * options.out_of_order
     queues = [
         cl.CommandQueue(pool.context, properties=flag * (number % 2))
@@ -182,11 +202,11 @@ def main():
     ]
     each = options.operations // options.threads
     workers = [
-        Worker(pool, queue, shared, each, f"{options.seed} {number}")
+        Worker(pool, queue, shared, kept, each, f"{options.seed} {number}")
         for number, queue in enumerate(queues)
     ]
     counts, is_done = collections.Counter(), threading.Event()
-    pool.on_pressure(lambda _: (counts.update(["hook calls"]), shared.clear()))
+    pool.on_pressure(lambda _: (counts.update(["hook calls"]), options.spill or shared.clear()))
 
     def trim():
         while not is_done.wait(0.005):
@@ -200,9 +220,10 @@ def main():
     gc.set_threshold(1)
     faulthandler.dump_traceback_later(STALL_SECONDS, exit=True)
     trimmer = threading.Thread(target=trim, daemon=True)
-    for thread in (*workers, trimmer):
-        thread.start()
-    supervise(workers, each * options.threads)
+    with refusing(options.refuse, counts) if options.refuse else contextlib.nullcontext():
+        for thread in (*workers, trimmer):
+            thread.start()
+        supervise(workers, each * options.threads)
     if not trimmer.is_alive():
         sys.exit("A trim failed.")
     is_done.set()
@@ -213,7 +234,7 @@ def main():
     pool.finish()
     for memory in (pool, pool.host):
         stats = memory.stats()
-        if stats.live_bytes or stats.peak_reserved_bytes > limit:
+        if stats.live_bytes or stats.spilled_bytes or stats.peak_reserved_bytes > limit:
             sys.exit(f"The books are wrong: {stats}")
     print(pool.report())
     pool.close()

@@ -24,7 +24,9 @@ TILES, SIZE = 4, 128
 
 
 def upload_tiles(scope, matrix):
-    return [[scope.upload(tile) for tile in np.hsplit(row, TILES)] for row in np.vsplit(matrix, TILES)]
+    return [
+        [scope.upload(tile) for tile in np.hsplit(row, TILES)] for row in np.vsplit(matrix, TILES)
+    ]
 
 
 def multiply(pool, left, right):

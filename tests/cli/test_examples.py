@@ -10,6 +10,7 @@ OUTPUTS = {
     "loop.py": r"from the driver \d,",
     "stream.py": r"speed-up \d+\.\d+",
     "pinned_cache.py": r"[1-9]\d* hits, \d+ computed",
+    "out_of_core.py": r"3072 KiB live under a limit of 768 KiB",
 }
 
 

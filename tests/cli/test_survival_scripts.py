@@ -1,5 +1,7 @@
 """The long-running scripts work, in their shortest forms."""
 
+import re
+
 from ..support import ROOT, python
 
 
@@ -11,6 +13,18 @@ def output_of(script, *arguments):
 
 def test_a_short_soak_finds_no_wrong_byte():
     assert "No wrong byte and no deadlock" in output_of("soak.py", "--operations", 400)
+
+
+def test_a_short_soak_that_spills_and_meets_refusals_finds_no_wrong_byte():
+    output = output_of("soak.py", "--operations", 400, "--spill", "--refuse", 0.02)
+    assert "No wrong byte and no deadlock" in output and "refused driver calls" in output
+    assert re.search(r"copied so far: [\d.]+ MiB to the host, [\d.]+ [KM]iB back", output)
+
+
+def test_the_sweep_compares_spilling_with_copies_by_hand():
+    output = output_of("sweep.py", "--size", "4KiB", "--resident", 4, "--rounds", 2, "--seconds", 0)
+    assert re.search(r"by hand, three queues .* \d+\.\d\d +\d+\.\d\d\n", output)
+    assert "spilled 16 KiB" in output
 
 
 def test_exits_counts_runs_and_crashes():
