@@ -5,6 +5,7 @@ import contextlib
 import gc
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -14,6 +15,7 @@ from clmem.devices import default_queue
 
 SOURCE = "kernel void set(global int *y, int value) { y[get_global_id(0)] = value; }"
 SIZES = (16, 64, 256)
+ODD_SIZE = 1100
 ROUNDS = 5
 
 
@@ -106,6 +108,14 @@ def measure(context, populate, operations, out_of_order, count, repeats):
     return {name: 1e6 * value for name, value in seconds.items()}
 
 
+def fill_the_limit(queue, spill, count):
+    """Return microseconds per buffer. They fit only without rounding, or else only half fit."""
+    with clmem.Pool(queue, limit=count * ODD_SIZE // (1 + spill), spill=spill, check=False) as pool:
+        started = time.perf_counter()
+        _held = [pool.zeros(ODD_SIZE, np.uint8) for _ in range(count)]
+        return {"populate": 1e6 * (time.perf_counter() - started) / count}
+
+
 def time_round(operation, repeats, queue):
     started = time.perf_counter()
     for number in range(repeats):
@@ -129,12 +139,15 @@ def main():
     queue = default_queue()
     print(f"{queue.device.name.strip()}: microseconds per operation, or per buffer held")
     print(f"{'':50}{options.few:10,}{options.many:10,}{'ratio':>8}")
-    for title, *situation in SITUATIONS:
+    runs = {
+        title: partial(measure, queue.context, *situation, repeats=options.repeats)
+        for title, *situation in SITUATIONS
+    }
+    runs["filling the limit"] = partial(fill_the_limit, queue, False)
+    runs["filling twice the limit"] = partial(fill_the_limit, queue, True)
+    for title, run in runs.items():
         if options.only in title:
-            few, many = (
-                measure(queue.context, *situation, count, options.repeats)
-                for count in (options.few, options.many)
-            )
+            few, many = run(options.few), run(options.many)
             for name in few:
                 ratio = many[name] / few[name]
                 print(f"{title:32}{name:18}{few[name]:10.1f}{many[name]:10.1f}{ratio:8.2f}")

@@ -53,7 +53,7 @@ cdef class Operation:
     cdef begin(self, PoolState state, Queue queue, list gates)
     cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject)
     cdef Command submit(self)
-    cdef bint meets_claim(self) noexcept
+    cdef bint meets_claim(self) except -1
     cdef bint attempt(self) except -1
     cdef Operand locate(self)
     cdef bint is_resident(self) noexcept

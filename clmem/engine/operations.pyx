@@ -88,15 +88,11 @@ cdef class Operation:
         engine.ladder.retry_command(engine, self)
         return self.command
 
-    cdef bint meets_claim(self) noexcept:
+    cdef bint meets_claim(self) except -1:
         """Without this, a thread could keep a block busy for ever that another needs to spill."""
-        cdef Operand operand = self.first
-        cdef DeviceBlock block
-        while operand is not None:
-            block = None if operand.handle is None else operand.handle.present_block()
-            if block is not None and block.is_claimed:
+        for block in self.blocks():
+            if (<DeviceBlock>block).is_claimed:
                 return True
-            operand = operand.next
         return False
 
     cdef bint attempt(self) except -1:
@@ -134,13 +130,14 @@ cdef class Operation:
         return False
 
     cdef set blocks(self):
-        """Return the blocks that were located last."""
+        """Return the blocks that its live handles have now."""
         cdef set blocks = set()
         cdef Operand operand = self.first
         while operand is not None:
-            if operand.block is not None:
-                blocks.add(operand.block)
+            if operand.handle is not None and operand.handle.is_alive() and operand.layout.nbytes:
+                blocks.add(operand.handle.present_block())
             operand = operand.next
+        blocks.discard(None)
         return blocks
 
     cdef enqueue_located(self):

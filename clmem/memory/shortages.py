@@ -51,6 +51,9 @@ class DeviceLadder(Ladder):
 
     @sheds_frames
     def retry_command(self, engine: Engine, operation: Operation) -> None:
+        total, _ = residency.demand_of(operation)
+        if total > engine.state.limit:
+            raise _never_fit_together(engine, total)
         self.climb(_CommandShortage(engine, operation))
 
     def settle(self, engine: Engine, is_enough: Callable[[Stats], bool]) -> None:
@@ -88,6 +91,16 @@ def _never_fits(engine: Engine, nbytes: int) -> OutOfMemoryError:
         f"{cause} is {format_size(largest)} ({largest:,} bytes)."
     )
     return _error(engine, headline, nbytes, advice)
+
+
+def _never_fit_together(engine: Engine, nbytes: int) -> OutOfMemoryError:
+    limit = engine.state.limit
+    headline = (
+        f"A command's buffers must be on the device together, but they take {format_size(nbytes)} "
+        f"({nbytes:,} bytes), and the pool's limit is {format_size(limit)} ({limit:,} bytes). "
+        "A view counts as its whole parent."
+    )
+    return _error(engine, headline, nbytes, _ADVICE_IF_TOO_BIG)
 
 
 class _DeviceShortage(Shortage[bool]):
@@ -196,17 +209,7 @@ class _CommandShortage(_DeviceShortage):
         return residency.demand_of(self._operation)[1]
 
     def _succeeds(self) -> bool:
-        if residency.restore_and_enqueue(self._operation):
-            return True
-        total, limit = residency.demand_of(self._operation)[0], self._state.limit
-        if total > limit:
-            headline = (
-                f"A command's buffers must be on the device together, but they take "
-                f"{format_size(total)} ({total:,} bytes), and the pool's limit is "
-                f"{format_size(limit)} ({limit:,} bytes). A view counts as its whole parent."
-            )
-            raise _error(self._engine, headline, total, _ADVICE_IF_TOO_BIG)
-        return False
+        return residency.restore_and_enqueue(self._operation)
 
 
 class _BlockShortage(_DeviceShortage):

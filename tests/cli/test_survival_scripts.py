@@ -35,5 +35,5 @@ def test_exits_counts_runs_and_crashes():
 def test_scaling_gives_a_ratio_for_each_situation():
     output = output_of("scaling.py", "--few", 4, "--many", 40, "--repeats", 3)
     rows = output.splitlines()[2:]
-    assert len({row[:32] for row in rows}) == 6
+    assert len({row[:32] for row in rows}) == 8
     assert all(float(row.split()[-1]) >= 0 for row in rows)

@@ -219,3 +219,40 @@ def test_a_drivers_refusal_does_not_wait_for_a_tiny_block_behind_a_gate(
     refuse_while("clCreateBuffer", lambda: True)
     with must_not_wait_for(gate):
         assert FULL in str(refusal(pool.empty, MiB, np.uint8))
+
+
+@pytest.mark.parametrize("call", ["clCreateBuffer", "clEnqueueWriteBuffer"])
+def test_a_buffer_whose_exact_block_is_refused_stays_on_the_host(make_pool, refuse_while, call):
+    pool, data = make_pool(limit=MiB, check=False), np.arange(KiB, dtype=np.int32)
+    buffer, refusals = pool.zeros(MiB // 4, np.int32), [True]
+    buffer.resize(KiB)
+    buffer.write(data)
+    refuse_while(call, lambda: refusals and refusals.pop())
+    other = pool.empty(MiB - data.nbytes, np.uint8)
+    assert (refusals, pool.stats().spilled_bytes) == ([], data.nbytes)
+    assert "spilled 4 KiB" in pool.report()
+    np.testing.assert_array_equal(buffer.read(), data)
+    pool.run(pool.build(SOURCE).add, KiB, buffer, 1)
+    np.testing.assert_array_equal(buffer.read(), data + 1)
+    assert pool.stats().live_bytes == other.nbytes + data.nbytes
+
+
+@pytest.mark.parametrize("spill", [False, True], ids=["refit", "spill"])
+def test_a_buffer_that_cannot_be_copied_out_stays_on_the_device(make_pool, refuse_while, spill):
+    pool, is_full = make_pool(limit=MiB, spill=spill), True
+    buffer = pool.zeros(MiB, np.uint8)
+    buffer.resize(MiB if spill else KiB)
+    refuse_while("clEnqueueReadBuffer", lambda: is_full)
+    assert f"moved to the host: clEnqueueReadBuffer failed: {FULL}" in str(
+        refusal(pool.empty, KiB, np.uint8)
+    )
+    is_full = False
+    assert not buffer.read().any()
+
+
+def test_a_refused_overwrite_leaves_a_spilled_buffer_whole(make_pool, refuse_while):
+    pool, data = make_pool(limit=4 * KiB, spill=True, check=False), np.arange(KiB, dtype=np.int32)
+    buffer, _other = pool.upload(data), pool.upload(data + 1)
+    refuse_while("clEnqueueFillBuffer", lambda: True)
+    refusal(buffer.fill, 7)
+    np.testing.assert_array_equal(buffer.read(), data)

@@ -208,3 +208,12 @@ def test_a_pool_shows_its_pyopencl_objects_and_outlives_the_queues_with_block(co
         assert (pool.queue, pool.context) == (queue, context)
         assert pool.alignment == queue.device.mem_base_addr_align // 8
     assert np.array_equal(pool.upload(VALUES).read(), VALUES)
+
+
+def test_the_limits_can_be_read_but_not_set(make_pool):
+    pool, default = make_pool(limit="1 MiB", host_limit=1000), make_pool()
+    assert (pool.limit, pool.host_limit) == (1 << 20, 1000)
+    assert default.limit == default.queue.device.global_mem_size and default.host_limit > 0
+    for name in ("limit", "host_limit"):
+        with pytest.raises(AttributeError):
+            setattr(pool, name, 1)

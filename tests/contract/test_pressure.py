@@ -5,46 +5,13 @@ import threading
 import time
 
 import numpy as np
-import pyopencl as cl
 import pytest
 
 import clmem
 
-from ..support import KiB, MiB, eventually, open_gate
-from ..survival import Cycle, collector_off, start
-
-LIMIT, QUARTER = MiB, MiB // 4
-
-
-class Memory:
-    """A pool's device memory or its pinned memory, behind one interface."""
-
-    def __init__(self, pool, kind):
-        self.pool, self.kind = pool, kind
-        part = pool.host if kind == "host" else pool
-        self.stats, self.on_pressure = part.stats, part.on_pressure
-        self.take = pool if kind == "lent" else lambda nbytes: part.empty(nbytes, np.uint8)
-
-    def fill_up(self):
-        return [self.take(QUARTER) for _ in range(4)]
-
-    def keep_busy(self, owner, gate):
-        if self.kind == "host":
-            self.pool.empty(owner.shape, np.uint8).write_async(owner, wait_for=[gate])
-        elif self.kind == "lent":
-            cl.enqueue_fill_buffer(self.pool.queue, owner, b"\1", 0, owner.size, [gate])
-        else:
-            owner.fill(1, wait_for=[gate])
-
-
-@pytest.fixture(params=["device", "lent", "host"])
-def make_memory(request, make_pool):
-    def make(**settings):
-        settings["host_limit" if request.param == "host" else "limit"] = LIMIT
-        return Memory(make_pool(**settings), request.param)
-
-    with collector_off():
-        yield make
+from ..memories import LIMIT, QUARTER, Memory
+from ..support import KiB, eventually, open_gate
+from ..survival import Cycle, start
 
 
 @pytest.fixture
@@ -247,3 +214,35 @@ def test_a_hook_does_not_drain_a_cache_whose_entries_are_still_busy(memory, make
     memory.take(QUARTER // 8)
     opener.join()
     assert len(cache) == 3
+
+
+@pytest.fixture
+def long_rest(monkeypatch):
+    monkeypatch.setattr("clmem.memory.collector._LEAST_REST_SECONDS", 1000)
+
+
+def test_a_collection_that_freed_nothing_is_not_repeated_for_each_request(memory, steps, long_rest):
+    cache = memory.fill_up()
+    memory.on_pressure(lambda _: None)
+    memory.on_pressure(lambda _: cache.pop(0))
+    for _ in range(30):
+        cache.append(memory.take(QUARTER))
+    # One before the hooks, and one for what the useless hook might have let go of.
+    assert steps == ["collect"] * 2
+
+
+def test_a_collection_that_frees_something_is_repeated(memory, long_rest):
+    calls = []
+    memory.on_pressure(calls.append)
+    for _ in range(5):
+        Cycle(memory.take(LIMIT))
+    assert calls == []
+
+
+@pytest.mark.parametrize("timeout", [0, None])
+def test_a_collection_comes_before_each_error_and_in_a_long_wait(make_memory, long_rest, timeout):
+    memory = make_memory(timeout=timeout)
+    cache = memory.fill_up()
+    memory.on_pressure(lambda _: cache.clear())
+    Cycle(memory.take(LIMIT))
+    assert start(memory.take, LIMIT).result(60).size == LIMIT

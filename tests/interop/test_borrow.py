@@ -1,5 +1,7 @@
 """``buffer.borrow()`` shows a tracked buffer to other libraries, as one write on one queue."""
 
+import time
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -12,6 +14,7 @@ from clmem.engine.core import Engine
 from ..hazards import COUNT, DATA, NBYTES, contents, copy, fill, give_time, plain_builds, scribble
 from ..hazards import plain_buffer as plain
 from ..support import open_gate
+from ..survival import must_not_wait_for, start
 
 pytestmark = plain_builds
 
@@ -163,3 +166,65 @@ def test_a_borrow_that_loses_a_race_with_a_resize_is_refused(make_pool, monkeypa
     buffer = make_pool(check=False).zeros(64, np.float32)
     with pytest.raises(clmem.ArgumentError, match="resized"), buffer.borrow():
         pass
+
+
+@pytest.mark.parametrize("spill", [False, True], ids=["refit", "spill"])
+def test_a_buffer_can_move_again_once_its_loan_has_ended(make_pool, spill):
+    pool = make_pool(limit=2 * NBYTES, spill=spill)
+    buffer = pool.zeros(2 * COUNT, np.int32)
+    buffer.resize(COUNT)
+    buffer.write(DATA)
+    room = 2 * NBYTES if spill else NBYTES
+    with buffer.borrow() as array:
+        mapping = array.map_to_host()
+    for _ in ("array", "mapping"):
+        with pytest.raises(clmem.OutOfMemoryError):
+            pool.empty(room, np.uint8)
+        array = None
+    del mapping
+    pool.queue.finish()
+    assert pool.empty(room, np.uint8).nbytes == room
+    assert_array_equal(buffer.read(), DATA)
+
+
+def test_a_buffer_moves_only_after_the_commands_on_an_array_that_was_kept(
+    make_pool, make_queue, make_gate
+):
+    pool, other, gate = make_pool(limit=NBYTES, spill=True), make_queue(), make_gate()
+    buffer = pool.upload(DATA)
+    with buffer.borrow(other) as array:
+        pass
+    pool.finish()
+    cl.enqueue_fill_buffer(other, array.data, np.int32(7), 0, NBYTES, [gate])
+    del array
+    request = start(pool.empty, NBYTES, np.uint8)
+    time.sleep(0.1)
+    assert not request.done()
+    open_gate(gate)
+    request.result(60)
+    assert set(buffer.read()) == {7}
+
+
+def test_a_loan_that_has_ended_ties_its_block_to_no_other_queue(make_pool, make_queue, make_gate):
+    pool, stuck, gate = make_pool(check=False), make_queue(), make_gate()
+    pool.add_queue(stuck)
+    buffer = pool.upload(DATA)
+    with buffer.borrow():
+        pass
+    pool.finish()
+    pool.stats()
+    cl.enqueue_barrier(stuck, wait_for=[gate])
+    buffer.release()
+    assert (pool.stats().pending_bytes, pool.stats().idle_bytes) == (0, NBYTES)
+
+
+def test_a_stuck_queue_does_not_hold_up_a_buffer_whose_loan_is_ending(pool, make_queue, make_gate):
+    stuck, gate, buffer = make_queue(), make_gate(), pool.upload(DATA)
+    pool.add_queue(stuck)
+    cl.enqueue_barrier(stuck, wait_for=[gate])
+    with must_not_wait_for(gate):
+        with buffer.borrow():
+            pass
+        pool.stats()
+        buffer.fill(7)
+        assert set(buffer.read()) == {7}

@@ -1,6 +1,8 @@
 """A lent block reaches no new owner while commands, mappings or sub-regions still use it."""
 
+import ctypes
 import gc
+import time
 
 import numpy as np
 import pyopencl as cl
@@ -12,6 +14,7 @@ import clmem
 from clmem.engine import books
 from clmem.pool import engine_of
 
+from ..conftest import change_traits
 from ..hazards import (
     COUNT,
     DATA,
@@ -27,6 +30,8 @@ from ..hazards import (
     scribble,
 )
 from ..support import SOURCE, eventually, has_ended, open_gate
+from ..survival import start
+from ..table import REAL, intercept
 
 pytestmark = plain_builds
 
@@ -163,6 +168,41 @@ def test_a_loop_that_runs_ahead_holds_few_blocks(make_pool, make_queue, make_gat
     open_gate(gate)
     turns[1].flush()
     assert_array_equal(contents(pool.queue, results, events), np.arange(100))
+
+
+@pytest.fixture
+def no_map_count(monkeypatch):
+    """Pools made from here on meet a driver like rusticl, whose map count is always zero."""
+
+    def get_info(memory, query, size, result, size_result):
+        code = REAL["clGetMemObjectInfo"](memory, query, size, result, size_result)
+        if query == cl.mem_info.MAP_COUNT:
+            ctypes.memset(result, 0, size)
+        return code
+
+    change_traits(monkeypatch, counts_mappings=False)
+    with intercept(clGetMemObjectInfo=get_info):
+        yield
+
+
+def test_a_mapping_holds_a_block_with_no_map_count(no_map_count, make_pool):
+    pool = make_pool(limit=NBYTES)
+    view = cla.to_device(pool.queue, DATA, allocator=pool).map_to_host()
+    with pytest.raises(clmem.OutOfMemoryError):
+        pool(NBYTES)
+    assert_array_equal(view, DATA)
+    del view
+    pool.queue.finish()
+    assert eventually(lambda: pool.active_blocks == 0)
+
+
+def test_a_block_that_only_seems_mapped_is_waited_for(no_map_count, make_pool, make_gate):
+    pool, gate = make_pool(limit=NBYTES, check=False), make_gate()
+    cl.enqueue_fill_buffer(pool.queue, pool(NBYTES), b"\1", 0, NBYTES, [gate])
+    request = start(pool, NBYTES)
+    time.sleep(0.1)
+    open_gate(gate)
+    assert request.result(60).size == NBYTES
 
 
 @pytest.mark.oclgrind

@@ -83,7 +83,9 @@ class Device:
         # "prompt", "never", or "late": held until `deliver_callbacks`.
         self.callback_mode, self.late_callbacks = "prompt", []
         # When a command behind a failed event fails: "at once", "late" like NVIDIA, or "never".
-        self.passes_failures, self.fails_next_kernel = "at once", False
+        self.passes_failures = "at once"
+        # The name of the next command to fail, such as "kernel".
+        self.fails_next = None
         # Called if the host waits and nothing can run, as another thread might open a gate.
         self.rescue = None
 
@@ -129,8 +131,8 @@ class Device:
         queue.all |= command.earlier | command.bit
         if queue.in_order or name == "barrier":
             queue.blocking |= command.earlier | command.bit
-        if name == "kernel":
-            command.is_doomed, self.fails_next_kernel = self.fails_next_kernel, False
+        if name == self.fails_next:
+            command.is_doomed, self.fails_next = True, None
         self.commands = [*self.commands, command]
         self.moves += 1
         return command

@@ -30,7 +30,7 @@ def spoil(request, world, pool):
     def spoil(buffer):
         kernel = world.program.set
         if request.param == "kernel":
-            world.fails_next_kernel = True
+            world.fails_next = "kernel"
             pool.run(kernel, buffer.size, buffer, 1)
         else:
             gate = world.gate()

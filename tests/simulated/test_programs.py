@@ -89,7 +89,7 @@ class FailingModel(SimulatedModel):
     def begin_step(self):
         super().begin_step()
         if self.chance(0.05):
-            self.world.fails_next_kernel = True
+            self.world.fails_next = "kernel"
         if self.gates and self.chance(0.05):
             self.gates.pop().set_status(FAILED)
 

@@ -146,3 +146,31 @@ def test_a_gate_that_fails_while_memory_is_sought_is_kept_out_of_the_wait_list(w
     pool.on_pressure(give_up)
     with pytest.raises(clmem.DeviceError, match="failed with status"):
         pool.empty(COUNT, np.int32).fill(1, wait_for=[gate])
+
+
+def test_a_pool_spills_when_the_driver_is_full_below_the_limit(world):
+    world.capacity = 3 * SIZE
+    with world.pool(spill=True, check=False) as pool:
+        buffers = [pool.upload(ONES * number) for number in range(9)]
+        for buffer in buffers:
+            pool.run(world.program.add, COUNT, buffer, 1)
+        assert [set(buffer.read()) for buffer in buffers] == [{n + 1} for n in range(9)]
+        assert pool.stats().spilled_bytes >= 6 * SIZE
+
+
+@pytest.mark.parametrize("spill", [False, True], ids=["refit", "spill"])
+@pytest.mark.parametrize("command", ["read", "write"], ids=["copy out", "copy back"])
+def test_a_move_that_fails_on_the_device_loses_nothing(world, spill, command):
+    with world.pool(limit=2 * SIZE, spill=spill, check=False) as pool:
+        buffer, target = pool.zeros(COUNT + COUNT // 2, np.int32), pool.empty(8, np.int32)
+        buffer.resize(COUNT // 2)
+        buffer.fill(7)
+        world.fails_next = command
+        with pytest.raises(clmem.DeviceError):
+            pool.empty(2 * SIZE if spill else SIZE, np.uint8).release()
+            target.copy_from(buffer[:8])
+            target.read()
+        assert world.fails_next is None
+        pool.run(world.program.add, 8, buffer, 0)
+        pool.empty(2 * SIZE if spill else SIZE, np.uint8).release()
+        assert set(buffer.read()) == {7}
