@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -88,13 +89,15 @@ def main() -> None:
     if args.rounds < 2 or args.resident < 1 or nbytes < 4:
         parser.error("there must be two rounds, a resident buffer and an element in it")
 
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+
     count, size = 2 * args.resident, nbytes // 4
     settings = {"limit": args.resident * nbytes, "spill": True, "check": False}
     with clmem.Pool(**settings) as pool:
         with clmem.Pool(pool.queue, host_limit=0, **settings) as unpinned:
             contenders = {
                 "clmem": by_spilling(pool, count, size),
-                "clmem, unpinned": by_spilling(unpinned, count, size),
+                "clmem unpinned": by_spilling(unpinned, count, size),
                 "by hand, one queue": by_hand(pool.queue, count, size, False),
                 "by hand, three queues": by_hand(pool.queue, count, size, True),
             }

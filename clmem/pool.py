@@ -151,7 +151,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         return self._engine.stats()
 
     def report(self) -> str:
-        """Return text on live, pending and idle memory, and on who holds the most."""
+        """Return text on live, pending, idle and spilled memory, and on who holds the most."""
         return report(self._engine, self._host.stats())
 
     def record(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
