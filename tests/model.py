@@ -116,8 +116,10 @@ class Model:
         assert self.limit, error
         if "pinned" not in str(error) and error.requested <= self.limit:
             assert error.stats.live_bytes + error.requested > self.limit, error
-            assert not self.expendable, "The hook could still have let go of something."
-            assert not self.spill or any(item.kind == "lent" for item in self.items), error
+            if self.spill:
+                assert any(item.kind == "lent" for item in self.items), error
+            else:
+                assert not self.expendable, "The hook could still have let go of something."
 
     # What operations choose from.
 

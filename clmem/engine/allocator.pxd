@@ -58,6 +58,8 @@ cdef class Allocator:
     cdef DeviceBlock free_block(self, Request request, int64_t most)
     cdef DeviceBlock piled_up_block(self, Request request, int64_t most)
     cdef DeviceBlock reuse_any(self, Request request)
+    cdef list busy_lists(self, list queues)
+    cdef int64_t bytes_held_back(self, set stuck) except -1
     cdef DeviceBlock make_room(self, Request request)
     cdef bint may_evict(self) except -1
     cdef evict_overdue(self)

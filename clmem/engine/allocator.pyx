@@ -101,16 +101,12 @@ cdef class Allocator:
         """Serve the request from a free block, however busy: the device waits, not the host."""
         cdef DeviceBlock block = self.reuse(request), stuck_fit = None
         cdef FreeList busy
-        cdef Queue queue
         if block is not None:
             return block
         self.returns.fence()
         cdef int64_t most = max(size_class(request.least), self.cache.largest_fit(request.least))
-        cdef list lists = [self.inventory.busy_lent]
-        for queue in dict.fromkeys([request.queue] + self.tracker.queues):
-            lists += [queue.ready, queue.busy_elsewhere]
         cdef set stuck = self.tracker.held_back() - {request.queue}
-        for busy in lists:
+        for busy in self.busy_lists([request.queue] + self.tracker.queues):
             block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
             if block is not None and not is_held_back(block, stuck):
                 return self.hand_out(block, request)
@@ -119,14 +115,28 @@ cdef class Allocator:
             return None
         # A block behind a shut gate would hold this queue up too. It is taken only when no
         # memory that is on its way back by itself is left to wait for.
-        cdef int64_t returning = 0
-        for busy in lists + [self.inventory.unwanted]:
-            for block in busy.blocks():
-                returning += 0 if is_held_back(block, stuck) else block.capacity
+        cdef int64_t returning = self.cache.pending() - self.bytes_held_back(stuck)
         cdef int64_t room = self.cache.limit - self.cache.live - self.cache.pending()
         if returning and room + returning >= request.least:
             return None
         return self.hand_out(stuck_fit, request)
+
+    cdef list busy_lists(self, list queues):
+        cdef list lists = [self.inventory.busy_lent]
+        cdef Queue queue
+        for queue in dict.fromkeys(queues):
+            lists += [queue.ready, queue.busy_elsewhere]
+        return lists
+
+    cdef int64_t bytes_held_back(self, set stuck) except -1:
+        """Return the pending bytes that wait for a command on any of these queues."""
+        cdef int64_t nbytes = 0
+        cdef FreeList busy
+        cdef DeviceBlock block
+        for busy in self.busy_lists(self.tracker.queues) + [self.inventory.unwanted]:
+            for block in busy.blocks():
+                nbytes += block.capacity if is_held_back(block, stuck) else 0
+        return nbytes
 
     cdef DeviceBlock make_room(self, Request request):
         """Evict stale blocks ahead of a new one, unless one comes free that serves the request.

@@ -57,16 +57,18 @@ def has_lent(PoolState state not None):
 
 
 def holders(PoolState state not None):
-    """Return each owned block's handle class and layout, its bytes, its capacity and its notes.
-
-    The capacity of a spilled block is 0.
+    """Return each owned block's handle class and layout, its bytes, its capacity, whether other
+    code has it, and its notes. The capacity of a spilled block is 0.
     """
     cdef DeviceBlock block
     state.lock.acquire()
     try:
         state.returns.drain()
         return [
-            (block.owner_type, block.owner_layout, block.nbytes, block.capacity, block.notes)
+            (
+                block.owner_type, block.owner_layout, block.nbytes, block.capacity, block.is_lent,
+                block.notes,
+            )
             for block in state.inventory.owned_blocks()
         ]
     finally:

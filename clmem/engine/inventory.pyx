@@ -69,6 +69,8 @@ cdef class Inventory:
     cdef resize(self, DeviceBlock block, int64_t nbytes, bint preserve):
         if not (preserve and nbytes):
             block.forget_contents()
+        if nbytes > block.nbytes and not block.capacity:
+            block.note_growth()
         self.cache.resize(block, nbytes)
         self.record(self.logs, block, 0)
         self.record(self.logs, block, nbytes)

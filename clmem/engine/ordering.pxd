@@ -49,6 +49,8 @@ cdef class DeviceBlock(Block):
     cdef Command saver
     # Whether a waiting request means to spill it, so that new commands on it should wait as well.
     cdef bint is_claimed
+    # Whether it has grown while spilled, and so should come back with room to grow further.
+    cdef bint is_growing
 
     cdef list add_dependencies(self, list after, Queue queue, bint is_write)
     cdef note_write(self, Command command)
@@ -71,6 +73,7 @@ cdef class DeviceBlock(Block):
     cdef bint has_safe_copy(self) noexcept
     cdef bint needs_saving(self) noexcept
     cdef bint is_absent(self) noexcept
+    cdef void note_growth(self) noexcept
     cdef void set_claimed(self, bint is_claimed) noexcept
     cdef DeviceBlock give_up_memory(self)
     cdef void take_memory(self, DeviceBlock source) noexcept

@@ -138,6 +138,9 @@ cdef class DeviceBlock(Block):
             self.failure is not None and self.has_safe_copy() and not self.is_in_use()
         )
 
+    cdef void note_growth(self) noexcept:
+        self.is_growing = True
+
     cdef void set_claimed(self, bint is_claimed) noexcept:
         self.is_claimed = is_claimed
 
@@ -147,7 +150,7 @@ cdef class DeviceBlock(Block):
         heir.memory, heir.image, heir.nbytes = self.memory, self.image, self.nbytes
         heir.is_tainted = self.is_tainted
         self.memory, self.capacity = None, 0
-        self.is_tainted = self.is_claimed = False
+        self.is_tainted = self.is_claimed = self.is_growing = False
         if self.has_safe_copy():
             self.failure = None
         return heir

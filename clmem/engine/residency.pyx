@@ -107,8 +107,13 @@ cdef dict absent_blocks(PoolState state, Operation operation):
 
 cdef DeviceBlock find_memory(PoolState state, DeviceBlock block, int64_t spare):
     """Return an idle or a new block. A busy one would put the copy behind the user's commands."""
-    cdef int64_t least = least_capacity(block)
-    # Check mode takes all of a block's spare capacity for a painted guard.
-    cdef int64_t most = least if state.is_checked else min(size_class(least), least + spare)
-    source = state.cache.idle.best_fit(least, most, block.kind)
-    return state.allocator.make_block(least, block.image) if source is None else source
+    cdef Cache cache = state.cache
+    cdef int64_t least = least_capacity(block), capacity = least
+    if state.is_checked:  # It would take any spare capacity for a painted guard.
+        spare = 0
+    if block.is_growing:
+        capacity = min(2 * least, least + spare // 2, cache.largest)
+    source = cache.idle.best_fit(capacity, min(size_class(capacity), least + spare), block.kind)
+    if source is None and capacity > cache.limit - cache.live - cache.pending():
+        capacity = least
+    return state.allocator.make_block(capacity, block.image) if source is None else source

@@ -11,7 +11,7 @@ class Plan:
 
 @final
 class Planner:
-    def __init__(self) -> None: ...
+    def stuck_bytes(self, state: PoolState) -> int: ...
     def plan(
         self,
         state: PoolState,

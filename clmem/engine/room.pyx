@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 from .cache cimport Cache
 from .operations cimport Operation
 from .ordering cimport DeviceBlock
+from .queues cimport Command, Queue
 from .spilling cimport is_ready_to_move, least_capacity, refit, spill
 from .state cimport PoolState
 from .system cimport is_finalizing
@@ -65,9 +66,21 @@ cdef class Planner:
     # The blocks that had spare capacity when they were last sorted, the best to refit last. Near
     # the limit every request refits a few, and to sort for each would take quadratic time.
     cdef list wasteful
+    # Each queue's next command, when a request last gave up waiting for them and spilled instead.
+    cdef list overdue
 
-    def __init__(self):
-        self.wasteful = []
+    def __cinit__(self):
+        self.wasteful, self.overdue = [], []
+
+    def stuck_bytes(self, PoolState state not None):
+        """Return the pending bytes that requests have given up waiting for."""
+        if not self.overdue:
+            return 0
+        state.lock.acquire()
+        try:
+            return self._stuck_bytes(state)
+        finally:
+            state.unlock()
 
     def plan(
         self, PoolState state not None, int64_t nbytes, Operation operation, bint is_refused,
@@ -96,19 +109,37 @@ cdef class Planner:
         cdef Cache cache = state.cache
         cdef set own = set() if operation is None else operation.blocks()
         cdef int64_t excess = cache.live + nbytes - cache.limit
-        cdef Plan refitting = None, spilling
+        cdef int64_t stuck = self._stuck_bytes(state)
+        cdef Plan refitting, spilling
         if excess <= 0:
             if is_finalizing() and state.inventory.discarded_bytes:  # They will never be released.
                 return None
-            spilling = plan_spill(state, excess + cache.pending(), own, 0) if has_waited else None
-            return new_plan(state, [], False) if spilling is None else spilling
+            if has_waited and excess + stuck <= 0 < excess + cache.pending():
+                self._give_up_waiting(state)
+                stuck = cache.pending()
+            spilling = plan_spill(state, excess + stuck, own, 0) if excess + stuck > 0 else None
+            if spilling is None:
+                spilling = new_plan(state, [], False)
+                spilling.is_ready = not cache.pending()
+            return spilling
         if cache.requested + cache.spilled + (nbytes if operation is None else 0) <= cache.limit:
             # Only rounding is in the way.
             refitting = self._refit(state, nbytes)
-            if refitting is not None and (refitting.is_ready or not has_waited):
+            if refitting is not None and (refitting.is_ready or not (has_waited or self.overdue)):
                 return refitting
+            if refitting is not None and not self.overdue:
+                self._give_up_waiting(state)
         spilling = plan_spill(state, excess, own, sum([slack_of(state, block) for block in own]))
         return self._refit(state, nbytes) if spilling is None else spilling
+
+    cdef _give_up_waiting(self, PoolState state):
+        self.overdue = [(<Queue>q).first for q in state.tracker.queues if (<Queue>q).count]
+
+    cdef int64_t _stuck_bytes(self, PoolState state) except -1:
+        self.overdue = [command for command in self.overdue if (<Command>command).event != NULL]
+        if not self.overdue:
+            return 0
+        return state.allocator.bytes_held_back({(<Command>each).queue for each in self.overdue})
 
     cdef Plan _refit(self, PoolState state, int64_t nbytes):
         cdef Cache cache = state.cache

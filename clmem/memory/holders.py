@@ -14,14 +14,17 @@ def biggest_holders(state: PoolState, most: int, *, with_spilled: bool = False) 
     """Return a line for each of the groups that hold the most."""
     nbytes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    for owner_type, layout, requested, capacity, notes in books.holders(state):
+    for owner_type, layout, requested, capacity, is_shared, notes in books.holders(state):
         if owner_type is None:  # Another thread's request is just getting its handle.
             continue
         if not (capacity or with_spilled):
             continue
         is_lent = owner_type is Handle
         holder = "lent buffer" if is_lent else owner_type.__name__.lower()
-        holder = holder if capacity else f"spilled {holder}"
+        if not capacity:
+            holder = f"spilled {holder}"
+        elif is_shared and not is_lent:
+            holder = f"borrowed {holder}"
         if notes is not None:
             holder += f" allocated at {notes.site}"
         else:

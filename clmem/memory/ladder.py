@@ -152,7 +152,7 @@ class Ladder:
         for hook, call in list(registered.items()):
             fruitless = 0
             while hook in registered and fruitless < _FRUITLESS_ROUNDS:
-                held, allocations = shortage.held_bytes(), shortage.stats().allocations
+                before = shortage.stats()
                 try:
                     _this_thread.in_hook = True
                     call(max(1, shortage.shortfall()))
@@ -161,15 +161,16 @@ class Ladder:
                 if succeeds():
                     return True
                 # What the hook let go of may sit in a reference cycle.
-                has_collected = shortage.held_bytes() == held and collect(shortage.held_bytes)
-                if has_collected and succeeds():
+                is_unchanged = shortage.stats().live_bytes == before.live_bytes
+                if is_unchanged and collect(shortage.held_bytes) and succeeds():
                     return True
-                if shortage.held_bytes() < held:
+                after = shortage.stats()
+                if after.live_bytes < before.live_bytes:
                     # If what it freed is only still busy, more calls would just empty the cache.
                     if _wait_for_device(shortage, succeeds):
                         return True
                     fruitless = 0
-                elif shortage.stats().allocations == allocations:
+                elif after.allocations == before.allocations:
                     break
                 else:
                     fruitless += 1

@@ -22,8 +22,8 @@ _ADVICE = (
     "set `timeout` to wait for other threads, or set `spill=True`."
 )
 _ADVICE_IF_SPILLING = (
-    "Lent and borrowed buffers cannot be spilled, nor can a command's own. Release those sooner, "
-    "work in smaller pieces, raise `limit`, or set `timeout` to wait for other threads."
+    "Lent buffers cannot be spilled, nor can borrowed ones while their arrays live. Drop those "
+    "sooner, work in smaller pieces, raise `limit`, or set `timeout` to wait for other threads."
 )
 _ADVICE_IF_TOO_BIG = "Work in smaller pieces, or raise `limit`."
 # Busy blocks are given this long to come free, which is cheaper than any next step.
@@ -107,6 +107,7 @@ class _DeviceShortage(Shortage[bool]):
     def __init__(self, engine: Engine, operation: Operation | None) -> None:
         self._engine, self._operation = engine, operation
         self._state = engine.state
+        self._planner: Planner = engine.ladder.planner
         self.waiters = engine.state.waiters
         # What the driver said, if it was the driver that refused last, and not the limit.
         self._refusal: str | None = None
@@ -144,7 +145,9 @@ class _DeviceShortage(Shortage[bool]):
         self._engine.ladder.settle(self._engine, self._has_settled)
 
     def _has_settled(self, stats: Stats) -> bool:
-        return not stats.pending_bytes or self.shortfall() <= 0
+        return (
+            stats.pending_bytes <= self._planner.stuck_bytes(self._state) or self.shortfall() <= 0
+        )
 
     def shortfall(self) -> int:
         cache = self._state.cache
@@ -156,13 +159,14 @@ class _DeviceShortage(Shortage[bool]):
         stats = self.stats()
         books.flush(self._state)
         mapped = books.seemingly_mapped_bytes(self._state)
-        returning = stats.pending_bytes + mapped
+        stuck = 0 if self._refusal else self._planner.stuck_bytes(self._state)
+        returning = stats.pending_bytes - stuck + mapped
         if self._refusal:
             # The driver does not say how much is missing. A little may do, but is not worth a
             # wait behind a gate.
             would_do = returning >= self._nbytes() or not books.is_held_back(self._state)
         else:
-            would_do = stats.live_bytes - mapped + self._nbytes() <= self._state.limit
+            would_do = stats.live_bytes + stuck - mapped + self._nbytes() <= self._state.limit
         if returning and would_do:
             return True
         plan = self._plan(has_waited=False)
@@ -184,18 +188,18 @@ class _DeviceShortage(Shortage[bool]):
     def _plan(self, *, has_waited: bool) -> Plan | None:
         if len(self._refused_moves) >= _REFUSED_MOVES:
             return None
-        planner: Planner = self._engine.ladder.planner
-        is_refused = self._refusal is not None
-        return planner.plan(self._state, self._nbytes(), self._operation, is_refused, has_waited)
+        nbytes, is_refused = self._nbytes(), self._refusal is not None
+        return self._planner.plan(self._state, nbytes, self._operation, is_refused, has_waited)
 
     def error(self) -> OutOfMemoryError:
-        headline = f"Cannot allocate {format_size(self._nbytes())} of device memory."
+        nbytes = self._nbytes()
+        headline = f"Cannot allocate {format_size(nbytes)} ({nbytes:,} bytes) of device memory."
         if self._refusal:
             headline += f" The driver said: {self._refusal}"
         if self._refused_moves:
             headline += f" No buffer could be moved to the host: {self._refused_moves[-1]}"
         advice = _ADVICE_IF_SPILLING if self._state.spills else _ADVICE
-        return _error(self._engine, headline, self._nbytes(), advice)
+        return _error(self._engine, headline, nbytes, advice)
 
 
 class _CommandShortage(_DeviceShortage):

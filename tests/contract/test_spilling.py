@@ -134,15 +134,20 @@ def test_a_busy_buffer_is_spilled_once_its_commands_have_ended(make_pool, make_g
 
 
 def test_a_stuck_released_block_does_not_keep_a_buffer_from_coming_back(
-    make_pool, make_queue, make_gate
+    make_pool, make_queue, make_gate, monkeypatch
 ):
     pool, gate = make_pool(2), make_gate()
-    spilled, _idle = ramps(pool, 2)
+    spilled, idle = ramps(pool, 2)
     with pool.empty(COUNT, np.int32, queue=make_queue()) as stuck:
         stuck.fill(7, wait_for=[gate])
     with must_not_wait_for(gate):
         spilled[:1].fill(0)
         assert_array_equal(spilled.read(), RAMP)
+        # Only the first command waits to see whether that block comes free.
+        monkeypatch.setattr("clmem.memory.ladder._STALL_SECONDS", 1000)
+        monkeypatch.setattr("clmem.memory.shortages._SETTLE_SECONDS", 1000)
+        for buffer in (idle, spilled):
+            buffer[:1].fill(0)
 
 
 def test_nothing_is_spilled_while_something_else_makes_room(make_pool):
@@ -157,6 +162,36 @@ def test_nothing_is_spilled_while_something_else_makes_room(make_pool):
     held = [pool.zeros(size, np.uint8) for size in (NBYTES + 1, NBYTES // 2 + 1, NBYTES // 2 - 2)]
     assert pool.stats().spilled_bytes == 0
     assert_array_equal(kept.read(), RAMP)
+
+
+def test_released_memory_that_is_about_to_come_free_is_waited_for(
+    make_pool, make_gate, monkeypatch
+):
+    monkeypatch.setattr("clmem.memory.ladder._STALL_SECONDS", 1000)
+    pool, gate = make_pool(), make_gate()
+    _idle, *released = ramps(pool, 3)
+    released.pop().fill(0, wait_for=[gate])
+    released.clear()
+    threading.Timer(0.2, open_gate, [gate]).start()
+    pool.empty(2 * COUNT, np.int32)
+    assert traffic(pool) == (0, 0)
+
+
+def test_a_hook_that_frees_only_spilled_buffers_is_not_called_on_and_on(make_pool):
+    pool = make_pool()
+    cache, _working = ramps(pool, 10), ramps(pool, 3)
+    pool.on_pressure(lambda _: cache.pop())
+    pool.empty(COUNT, np.int32)
+    assert len(cache) == 9
+
+
+def test_appending_beyond_half_the_limit_moves_the_buffer_only_a_few_times(unchecked):
+    buffer = unchecked.zeros(1, np.int32)
+    for size in range(32, 3 * COUNT, 32):
+        buffer.resize(size)
+        buffer[-32:].fill(size)
+    assert_array_equal(buffer.read(), np.repeat(range(32, 3 * COUNT, 32), 32))
+    assert traffic(unchecked)[0] < 10 * unchecked.limit
 
 
 def test_what_was_not_written_is_not_copied_out_again(unchecked):
@@ -319,7 +354,9 @@ def test_lent_and_borrowed_memory_stays_where_it_is(make_pool):
     with borrowed.borrow() as array:
         cl.enqueue_fill_buffer(array.queue, array.data, np.int32(7), 0, 4)
         for call in (lambda: pool.empty(1, np.uint8), lambda: spilled[:1].fill(0)):
-            with pytest.raises(clmem.OutOfMemoryError, match="(?s)16 KiB is spilled.*Lent and"):
+            with pytest.raises(
+                clmem.OutOfMemoryError, match="(?s)16 KiB is spilled.*borrowed buffer"
+            ):
                 call()
         assert_array_equal(spilled.read(), RAMP)
     del array
