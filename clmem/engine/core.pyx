@@ -133,8 +133,9 @@ cdef class Engine:
         cdef list gates = gates_of(self.state, wait_for, caller)
         cdef Queue chosen = queue_of(handle, queue)
         if gates is None and not to_device:
-            if host_copies.read(handle, layout, chosen, array, None) is not None:
-                return host_copies.prompt_event(self.state)
+            event = host_copies.start_read(handle, layout, chosen, array)
+            if event is not None:
+                return event
         return start_transfer(handle, layout, chosen, array, gates, to_device)
 
     def fill(self, Handle handle not None, bytes pattern not None, queue, wait_for):
@@ -155,10 +156,6 @@ cdef class Engine:
         if nbytes:
             fill.submit()
         return True
-
-    def begin_overwrite(self, Handle handle not None):
-        """Say that several commands will write all of a handle, so a spilled one needs no copy."""
-        host_copies.begin_overwrite(handle)
 
     def copy(self, Handle target not None, Handle source not None, queue, wait_for):
         """Copy between linear handles of this pool, of one size, that don't overlap."""

@@ -1,14 +1,14 @@
 """Reads and overwrites spilled blocks where they are, with no copy to the device."""
 
-cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from .heap cimport PinnedRange, range_of
-from .operations cimport Marker, Operand, Operation, enqueue_nothing
+from .operations cimport Marker, enqueue_nothing
 from .ordering cimport DeviceBlock
 from .queues cimport Command
 from .spilling cimport new_host_copy
+from .state cimport PoolState
 from .transfers cimport assign
 from .waiting cimport wait, wait_until_retired
 
@@ -37,52 +37,67 @@ cdef cnp.ndarray elements_in(host_copy, int64_t start, Handle handle, Layout lay
     return np.ndarray(shape, layout.dtype, host_copy, start, strides)
 
 
-cdef bint is_in_transfer(Queue queue, cnp.ndarray array) except -1:
-    """Return whether a read on `queue` would be ordered behind a transfer that uses `array`."""
-    cdef PinnedRange pinned = range_of(array)
+cdef list arrays_in_transfer(Queue queue, PinnedRange pinned):
+    """Return the arrays that a read on `queue` must not overtake, or None if `pinned` is one."""
     cdef Command command = queue.first if queue.in_order else None
     cdef list arrays = []
     while command is not None:
         if pinned is not None and command.pinned is pinned:
-            return True
+            return None
         if cnp.PyArray_Check(command.keep):
             arrays.append(command.keep)
         command = command.next
-    return any([np.may_share_memory(array, other) for other in arrays])
+    return arrays
 
 
-cdef object read(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
-    """Read into a checked array or a new one, and return it. Return None to leave it to the device.
-
-    A host copy never changes, so this needs no lock.
-    """
-    cdef PoolState state = handle.state
+cdef cnp.ndarray contents_of(Handle handle, Layout layout):
+    """Return a spilled handle's elements. A host copy never changes, so it needs no lock."""
     cdef DeviceBlock block = spilled_block(handle, layout)
-    cdef Marker marker
     if block is None:
         return None
     host_copy, start = block.host_copy, block.start + handle.offset
-    if host_copy is None or start + handle.extent() > len(host_copy):
+    handle.state.require_open()
+    if host_copy is None or len(host_copy) < start + handle.extent():
+        # Nothing has written the rest yet.
+        written, host_copy = host_copy, np.zeros(start + handle.extent(), np.uint8)
+        if written is not None:
+            host_copy[: len(written)] = written
+    return elements_in(host_copy, start, handle, layout)
+
+
+cdef object read(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
+    """Read into a checked array or a new one, and return it. None leaves that to the device."""
+    cdef cnp.ndarray contents = contents_of(handle, layout)
+    cdef Marker marker
+    if contents is None:
         return None
-    state.refresh()
-    if out is not None and is_in_transfer(queue, out):
-        return None
-    if gates is not None:
+    # It waits for whatever a read on this queue would come after.
+    if gates is not None or queue.in_order:
         marker = Marker.__new__(Marker)
-        marker.begin(state, queue, gates)
-        wait(state, marker.submit())
+        marker.begin(handle.state, queue, gates)
+        wait(handle.state, marker.submit())
     result = np.empty(layout.shape, layout.dtype) if out is None else out
-    assign(state.copier, result, elements_in(host_copy, start, handle, layout))
+    assign(handle.state.copier, result, contents)
     return result
 
 
-cdef object prompt_event(PoolState state):
-    """Return an event for a read that is over already."""
+cdef object start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray out):
+    """Read at once, and return an event for it. None leaves that to the device."""
+    cdef PoolState state = handle.state
+    cdef cnp.ndarray contents = contents_of(handle, layout)
+    if contents is None:
+        return None
     state.lock.acquire()
     try:
-        queue = state.private_queue()
+        state.tracker.retire_all()
+        arrays = arrays_in_transfer(queue, range_of(out))
+        # Out of order, a marker would wait for all earlier commands, and a read for none.
+        queue = queue if queue.in_order else state.private_queue()
     finally:
         state.unlock()
+    if arrays is None or any([np.may_share_memory(out, array) for array in arrays]):
+        return None
+    assign(state.copier, out, contents)
     return enqueue_nothing(state, queue, None)
 
 
@@ -106,33 +121,17 @@ cdef bint write(Handle handle, Layout layout, cnp.ndarray array) except -1:
         state.unlock()
 
 
-@cython.no_gc
-@cython.final
-@cython.internal
-cdef class Overwrite(Operation):
-    """Counts as a write of every byte, and enqueues nothing."""
-
-    cdef bint overwrites(self, Operand operand) noexcept:
-        return True
-
-    cdef Command track(self):
-        self.note_uses()
-        return None
-
-
-cdef begin_overwrite(Handle handle):
-    cdef Layout layout = handle.layout
-    cdef Overwrite overwrite = Overwrite.__new__(Overwrite)
-    if is_all_of(handle, spilled_block(handle, layout)):
-        overwrite.begin(handle.state, None, None)
-        overwrite.use(handle, layout, True, "")
-        overwrite.submit()
+def is_written_on_host(Handle handle not None):
+    """Return whether a write of the handle would now replace its host copy."""
+    return is_all_of(handle, spilled_block(handle, handle.layout))
 
 
 def unpin(PoolState state not None, int64_t nbytes):
     """Move host copies of `nbytes` or more to ordinary memory. Return whether there were any."""
     cdef DeviceBlock block
     cdef int64_t moved = 0
+    # Each call looks at every block, so a run of small requests must not make one each.
+    nbytes = max(nbytes, state.heap.live // 8)
     for block in list(state.inventory.blocks) if state.spills else ():
         pinned, saver = block.host_copy, block.saver
         if moved < nbytes and pinned is not None and range_of(pinned) is not None:

@@ -57,7 +57,8 @@ cdef bint enqueue_restored(PoolState state, Operation operation) except -1:
     cdef Cache cache = state.cache
     cdef DeviceBlock block, source
     cdef dict absent = absent_blocks(state, operation)
-    cdef int64_t spare = cache.limit - cache.live - sum([least_capacity(b) for b in absent])
+    cdef int64_t spare = cache.limit - cache.live - cache.pending()
+    spare -= sum([least_capacity(block) for block in absent])
     # These have memory, but not yet their contents.
     cdef list unfilled = []
     if spare < 0:
@@ -74,7 +75,7 @@ cdef bint enqueue_restored(PoolState state, Operation operation) except -1:
             if absent[block]:
                 copy_back(state, block)
                 unfilled.remove(block)
-        # A release takes no lock, so it may have come during a driver call.
+        # Their memory is new. And a release takes no lock, so it may have come meanwhile.
         if operation.locate() is not None:
             return False
         operation.enqueue_located()
@@ -100,7 +101,7 @@ cdef dict absent_blocks(PoolState state, Operation operation):
             is_replaced = not state.is_checked and operand.nbytes == block.nbytes and (
                 operation.overwrites(operand)
             )
-            absent[block] = absent.get(block) or not (is_replaced or block.host_copy is None)
+            absent[block] = not (is_replaced or block.host_copy is None)
         operand = operand.next
     return absent
 
@@ -114,6 +115,4 @@ cdef DeviceBlock find_memory(PoolState state, DeviceBlock block, int64_t spare):
     if block.is_growing:
         capacity = min(2 * least, least + spare // 2, cache.largest)
     source = cache.idle.best_fit(capacity, min(size_class(capacity), least + spare), block.kind)
-    if source is None and capacity > cache.limit - cache.live - cache.pending():
-        capacity = least
     return state.allocator.make_block(capacity, block.image) if source is None else source

@@ -43,7 +43,7 @@ cdef class Returns:
     cdef end_ownership(self, entry)
     cdef bint is_mapped(self, Memory memory) except -1
     cdef review_loans(self)
-    cdef list mark_queues(self)
+    cdef list review_loan(self, DeviceBlock block, list markers)
     cdef bint is_loan_ending(self, DeviceBlock block) except -1
     cdef int64_t seemingly_mapped_bytes(self) except -1
     cdef void note_loan(self, DeviceBlock block) noexcept

@@ -6,8 +6,9 @@ orders the next owner by itself, and there the marker is put off until the block
 
 cimport cython
 
+from .markers cimport mark_queues, status_of_all
 from .opencl cimport MEM_MAP_COUNT, MEM_REFERENCE_COUNT, cl_queue
-from .queues cimport Command, retain_queue
+from .queues cimport retain_queue
 from .system cimport wake_worker
 
 # An allocation looks again at no more than this many blocks that were still mapped.
@@ -16,13 +17,6 @@ cdef Py_ssize_t MAPPED_PER_DRAIN = 16
 
 cdef DeviceBlock block_of(entry):
     return entry[0] if type(entry) is tuple else entry
-
-
-cdef bint are_retired(list markers) noexcept:
-    for marker in markers:
-        if (<Command>marker).event != NULL:
-            return False
-    return True
 
 
 @cython.no_gc
@@ -39,6 +33,9 @@ cdef class Returns:
         if not self.is_closed:
             self.push(entry)
             if self.inventory.logs or self.inventory.cache.spilled or not self.inventory.is_holding:
+                wake_worker()
+            # The sooner an ended loan's markers are placed, the less else they cover.
+            elif type(entry) is tuple:
                 wake_worker()
 
     cdef push(self, entry):
@@ -72,6 +69,8 @@ cdef class Returns:
             block, region = entry
         else:
             block = <DeviceBlock>entry
+            if block.is_lent and self.ended_loans.get(block) is not None:
+                self.review_loan(block, None)
         if block.is_lent:
             # A sub-region may be mapped without the block showing it.
             if (region is not None and self.is_mapped(region)) or (
@@ -104,28 +103,31 @@ cdef class Returns:
         return memory.count(MEM_REFERENCE_COUNT) > 1
 
     cdef review_loans(self):
-        """Find out what other code has finished with. Call after `drain` and retiring."""
-        cdef DeviceBlock block
+        """Find out what other code has finished with. Call after `drain`."""
         cdef list markers = None
         for entry in () if self.traits.counts_mappings else self.mapped:
             if block_of(entry) not in self.seemingly_mapped:
-                markers = self.seemingly_mapped[block_of(entry)] = markers or self.mark_queues()
-        for block, fence in list(self.ended_loans.items()) if self.ended_loans else ():
-            if not (block.is_lent and block.has_handle_alone()):
-                del self.ended_loans[block]
-            elif fence is None or (fence[1] and not self.is_mapped(block.memory)):
-                is_mapped = self.is_mapped(block.memory)
-                markers = markers or self.mark_queues()
-                self.ended_loans[block] = markers, is_mapped
-            elif not fence[1] and are_retired(fence[0]):
-                del self.ended_loans[block]
-                block.is_lent = False
-        if markers and not self.traits.is_simulator:
-            self.tracker.flush()
+                markers = markers or mark_queues(self.known_queues.values())
+                self.seemingly_mapped[block_of(entry)] = markers
+        for block in list(self.ended_loans) if self.ended_loans else ():
+            markers = self.review_loan(block, markers)
 
-    cdef list mark_queues(self):
-        """Return a marker on each known queue. It counts as no block's use, so nothing waits."""
-        return [self.tracker.fence(<Queue>queue, []) for queue in self.known_queues.values()]
+    cdef list review_loan(self, DeviceBlock block, list markers):
+        """`markers` are new ones if there are any yet. Return them, made if they were needed."""
+        fence = self.ended_loans[block]
+        if not (block.is_lent and block.has_handle_alone()):
+            del self.ended_loans[block]
+        elif fence is None or (fence[1] and not self.is_mapped(block.memory)):
+            is_mapped = self.is_mapped(block.memory)
+            markers = markers or mark_queues(self.known_queues.values())
+            self.ended_loans[block] = markers, is_mapped
+        elif not fence[1]:
+            status = status_of_all(fence[0])
+            if status <= 0:
+                del self.ended_loans[block]
+                # Commands ahead of a failed marker may still run.
+                block.is_lent = status < 0
+        return markers
 
     cdef bint is_loan_ending(self, DeviceBlock block) except -1:
         """Return whether a lent block may be clmem's alone once commands in flight have ended."""
@@ -134,13 +136,15 @@ cdef class Returns:
         fence = self.ended_loans[block]
         if fence is None or not fence[1]:
             return True
-        return not self.traits.counts_mappings and (block.is_in_use() or not are_retired(fence[0]))
+        if self.traits.counts_mappings:
+            return False
+        return block.is_in_use() or status_of_all(fence[0]) > 0
 
     cdef int64_t seemingly_mapped_bytes(self) except -1:
         """Return the bytes that count as live, but may come free as commands end."""
         return sum([
             (<DeviceBlock>block).capacity for block, markers in self.seemingly_mapped.items()
-            if not are_retired(markers)
+            if status_of_all(markers) > 0
         ])
 
     cdef void note_loan(self, DeviceBlock block) noexcept:

@@ -7,7 +7,7 @@ from .cache cimport Cache
 from .operations cimport Operation
 from .ordering cimport DeviceBlock
 from .queues cimport Command, Queue
-from .spilling cimport is_ready_to_move, least_capacity, refit, spill
+from .spilling cimport is_ready_to_move, least_capacity, refit, spill_blocks
 from .state cimport PoolState
 from .system cimport is_finalizing
 
@@ -45,7 +45,7 @@ cdef class Plan:
     def carry_out(self):
         """Move those of the blocks that are out of use."""
         if not self.is_refit:
-            spill(self.state, self.blocks, self.next_blocks)
+            spill_blocks(self.state, self.blocks, self.next_blocks)
             return
         for block in self.blocks:
             refit(self.state, block)

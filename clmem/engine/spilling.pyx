@@ -1,11 +1,11 @@
 """Moves a live block's contents to the host, and back.
 
 A block gives up its memory only once it is out of use and its host copy is known to be whole, and
-it keeps that copy until it is next written. So no refusal or failure can lose data. The copies run
-on the pool's own queues and wait for no other command, so nothing of the user's can hold them up.
+it keeps that copy until it is next written. So a copy that is refused or fails loses nothing. The
+copies run on the pool's own queues and wait for no other command, so none can hold them up.
 """
 
-from .heap cimport PinnedRange
+from .heap cimport Heap, PinnedRange
 from .opencl cimport api
 from .pinning cimport allocate_pinned
 from .system cimport enter_driver, leave_driver
@@ -14,10 +14,13 @@ from .waiting cimport wait_until_retired
 
 import numpy as np
 
-from ..errors import DeviceError
+from ..errors import DeviceError, DriverShortageError
 
 cdef object BYTE = np.dtype(np.uint8)
 cdef object empty = np.empty
+# Host copies leave this much pinned memory for staging, without which even a small write waits.
+cdef int64_t LIMIT_PER_STAGING = 16
+cdef int64_t MOST_FOR_STAGING = 128 << 20
 
 
 cdef int64_t least_capacity(DeviceBlock block) noexcept:
@@ -41,7 +44,9 @@ cdef bint is_ready_to_move(PoolState state, DeviceBlock block) noexcept:
 cdef object new_host_copy(PoolState state, int64_t nbytes):
     """Return pinned bytes if there is room for them, else ordinary ones. Not under the lock."""
     cdef PinnedRange pinned = None
-    if not state.heap.waiters:
+    cdef Heap heap = state.heap
+    cdef int64_t for_staging = min(heap.limit // LIMIT_PER_STAGING, MOST_FOR_STAGING)
+    if not heap.waiters and heap.live + nbytes + for_staging <= heap.limit:
         pinned = allocate_pinned(state, nbytes, True, False)
     return empty(nbytes, BYTE) if pinned is None else pinned.as_array((nbytes,), BYTE)
 
@@ -52,7 +57,7 @@ cdef save(PoolState state, DeviceBlock block, array):
     block.saver.queue.flush()
 
 
-cdef bint give_up_memory(PoolState state, DeviceBlock block, bint keeps_memory) except -1:
+cdef bint spill_if_saved(PoolState state, DeviceBlock block, bint keeps_memory) except -1:
     """Spill a block, unless it has been used since it was saved. Needs the lock."""
     if not is_ready_to_move(state, block) or block.is_in_use() or block.needs_saving():
         return False
@@ -64,25 +69,40 @@ cdef require_success(Command copy):
     if copy.failure is not None:
         raise DeviceError(
             f"A copy that was to make room on the device failed with {copy.failure}. "
-            "No contents were lost."
+            "Its buffer is unharmed."
         )
 
 
-cdef spill(PoolState state, list blocks, list next_blocks):
+cdef bint should_save(PoolState state, DeviceBlock block) noexcept:
+    return is_ready_to_move(state, block) and block.needs_saving()
+
+
+cdef save_if_idle(PoolState state, DeviceBlock block):
+    state.lock.acquire()
+    cdef int64_t nbytes = saved_size(state, block) if should_save(state, block) else 0
+    state.unlock()
+    if not nbytes:
+        return
+    array = new_host_copy(state, nbytes)
+    state.lock.acquire()
+    try:
+        if should_save(state, block) and nbytes == saved_size(state, block):
+            save(state, block, array)
+    finally:
+        state.unlock()
+
+
+cdef spill_blocks(PoolState state, list blocks, list next_blocks):
     """Spill `blocks`, and start to save `next_blocks`. Those that are in use are passed over."""
     cdef DeviceBlock block
     cdef Command saver
-    for block in blocks + next_blocks:
-        if not (is_ready_to_move(state, block) and block.needs_saving()):
-            continue
-        array = new_host_copy(state, saved_size(state, block))
-        state.lock.acquire()
-        try:
-            if is_ready_to_move(state, block) and block.needs_saving():
-                if len(array) == saved_size(state, block):
-                    save(state, block, array)
-        finally:
-            state.unlock()
+    for block in blocks:
+        save_if_idle(state, block)
+    try:
+        for block in next_blocks:
+            save_if_idle(state, block)
+    except (DriverShortageError, MemoryError):
+        pass  # The request that needs them will try again.
     for block in blocks:
         saver = block.saver
         if saver is not None:
@@ -90,7 +110,7 @@ cdef spill(PoolState state, list blocks, list next_blocks):
             require_success(saver)
         state.lock.acquire()
         try:
-            give_up_memory(state, block, True)
+            spill_if_saved(state, block, True)
         finally:
             state.unlock()
 
@@ -111,7 +131,7 @@ cdef refit(PoolState state, DeviceBlock block):
     state.lock.acquire()
     try:
         if is_ready_to_move(state, block) and least_capacity(block) < block.capacity:
-            copy = replace_memory(state, block)
+            copy = move_to_exact_block(state, block)
     finally:
         state.unlock()
     if copy is not None:
@@ -123,13 +143,13 @@ cdef refit(PoolState state, DeviceBlock block):
         state.unlock()
 
 
-cdef Command replace_memory(PoolState state, DeviceBlock block):
+cdef Command move_to_exact_block(PoolState state, DeviceBlock block):
     """The lock is held throughout, so no other thread sees the block spilled or takes its room."""
     if block.needs_saving():
         save(state, block, empty(saved_size(state, block), BYTE))
     if block.saver is not None:
         finish_under_lock(state, block.saver)
-    if not give_up_memory(state, block, False):
+    if not spill_if_saved(state, block, False):
         return None
     state.lock.resume_collector()
     state.inventory.release_discarded()

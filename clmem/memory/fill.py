@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from ..engine import books
 from ..engine.core import Engine
 from ..engine.handles import Handle, extent_of, view_of
+from ..engine.host_copies import is_written_on_host
 from ..errors import ArgumentError
 from ..layout import PACKERS, SCALAR_DTYPES, dtype_name, element_of
 
@@ -91,15 +91,16 @@ def fill(
     def part(start: int, nbytes: int) -> Handle:
         return view_of(Handle, handle, start, nbytes, np.uint8)
 
-    # Where the driver's fill won't do, the first elements are written and then doubled.
     nbytes = extent_of(handle)
+    if is_written_on_host(handle):
+        # In parts, its old contents would have to come back first.
+        element = np.frombuffer(pattern, f"V{len(pattern)}")
+        whole = view_of(Handle, handle, 0, nbytes // len(pattern), element.dtype)
+        engine.write(whole, np.broadcast_to(element, whole.shape), queue, wait_for)
+        return
+    # Where the driver's fill won't do, the first elements are written and then doubled.
     seed = np.frombuffer((pattern * -(-_SEED // len(pattern)))[:nbytes], np.uint8)
     done = len(seed)
-    if engine.state.spills:
-        # The arguments are checked first, so that a refusal of them loses nothing.
-        wait_for = engine.checked_events(wait_for, "fill()")
-        books.add_queue(engine.state, handle.queue if queue is None else queue)
-        engine.begin_overwrite(handle)
     engine.write(part(0, done), seed, queue, wait_for)
     while done < nbytes:
         step = min(done, nbytes - done)

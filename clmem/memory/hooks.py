@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 
 from ..errors import ArgumentError
+from .collector import Collector
 
 
 class Hook:
@@ -24,7 +25,8 @@ class Hooks:
     """The hooks of one kind of memory, in the order in which they were added."""
 
     def __init__(self) -> None:
-        self.registered: dict[Hook, Callable[[int], object]] = {}
+        # Each has its own collector: one hook may leave garbage where another never does.
+        self.registered: dict[Hook, tuple[Callable[[int], object], Collector]] = {}
 
     def add(self, call: Callable[[int], object]) -> Hook:
         if not callable(call):
@@ -32,7 +34,7 @@ class Hooks:
                 f"on_pressure() needs a function of the missing bytes, not {type(call).__name__}."
             )
         hook = Hook(self)
-        self.registered[hook] = call
+        self.registered[hook] = call, Collector()
         return hook
 
     def remove(self, hook: Hook) -> None:

@@ -83,8 +83,6 @@ class Ladder:
         self.timeout, self._patience = timeout, patience
         self.hooks = Hooks()
         self._collector = Collector()
-        # It rests by itself: a hook may make garbage where there was none before.
-        self._hook_collector = Collector()
 
     def climb(self, shortage: Shortage[T]) -> T:
         waiters = shortage.waiters
@@ -101,6 +99,7 @@ class Ladder:
 
     def _climb(self, shortage: Shortage[T], waiter: Waiter) -> T:
         result: T | None = None
+        has_skipped = False
 
         def succeeds() -> bool:
             nonlocal result
@@ -114,6 +113,12 @@ class Ladder:
         def succeeds_in_turn() -> bool:
             return waiter.has_turn() and succeeds()
 
+        def collect(collector: Collector) -> bool:
+            nonlocal has_skipped
+            has_collected = collector.collect(shortage.held_bytes, insists=insists)
+            has_skipped |= not has_collected
+            return has_collected
+
         deadline, insists = math.inf, False
         while True:
             if not waiter.has_turn():
@@ -121,12 +126,12 @@ class Ladder:
                 poll(waiter.has_turn, math.inf)
             if succeeds() or succeeds_soon():
                 break
-            has_collected = self._collector.collect(shortage.held_bytes, insists=insists)
-            insists = False
-            if has_collected and (succeeds() or succeeds_soon()):
+            has_skipped = False
+            if collect(self._collector) and (succeeds() or succeeds_soon()):
                 break
-            if self._call_hooks(shortage, succeeds_soon):
+            if _call_hooks(shortage, self.hooks, succeeds_soon, collect):
                 break
+            insists = insists and time.monotonic() >= deadline
             if _wait_for_device(shortage, succeeds_in_turn):
                 break
             # After a move or a stall, the earlier steps get another turn.
@@ -139,42 +144,10 @@ class Ladder:
                     break
             elif succeeds():  # What was worth waiting for may have ended since the last attempt.
                 break
-            elif has_collected:
+            elif not has_skipped:
                 raise shortage.error()
         assert result is not None
         return result
-
-    def _call_hooks(self, shortage: Shortage[T], succeeds: Callable[[], bool]) -> bool:
-        registered, collect = self.hooks.registered, self._hook_collector.collect
-        # A hook that allocates must not be called again from within itself.
-        if not registered or getattr(_this_thread, "in_hook", False):
-            return False
-        for hook, call in list(registered.items()):
-            fruitless = 0
-            while hook in registered and fruitless < _FRUITLESS_ROUNDS:
-                before = shortage.stats()
-                try:
-                    _this_thread.in_hook = True
-                    call(max(1, shortage.shortfall()))
-                finally:
-                    _this_thread.in_hook = False
-                if succeeds():
-                    return True
-                # What the hook let go of may sit in a reference cycle.
-                is_unchanged = shortage.stats().live_bytes == before.live_bytes
-                if is_unchanged and collect(shortage.held_bytes) and succeeds():
-                    return True
-                after = shortage.stats()
-                if after.live_bytes < before.live_bytes:
-                    # If what it freed is only still busy, more calls would just empty the cache.
-                    if _wait_for_device(shortage, succeeds):
-                        return True
-                    fruitless = 0
-                elif after.allocations == before.allocations:
-                    break
-                else:
-                    fruitless += 1
-        return False
 
 
 def _wait_for_device(shortage: Shortage[T], succeeds: Callable[[], bool]) -> bool:
@@ -189,6 +162,43 @@ def _wait_for_device(shortage: Shortage[T], succeeds: Callable[[], bool]) -> boo
 
     poll(is_over, _STALL_SECONDS)
     return has_succeeded
+
+
+def _call_hooks(
+    shortage: Shortage[T],
+    hooks: Hooks,
+    succeeds: Callable[[], bool],
+    collect: Callable[[Collector], bool],
+) -> bool:
+    # A hook that allocates must not be called again from within itself.
+    if not hooks.registered or getattr(_this_thread, "in_hook", False):
+        return False
+    for hook, (call, collector) in list(hooks.registered.items()):
+        fruitless = 0
+        while hook in hooks.registered and fruitless < _FRUITLESS_ROUNDS:
+            before = shortage.stats()
+            try:
+                _this_thread.in_hook = True
+                call(max(1, shortage.shortfall()))
+            finally:
+                _this_thread.in_hook = False
+            if succeeds():
+                return True
+            # What the hook let go of may sit in a reference cycle.
+            is_unchanged = shortage.stats().live_bytes == before.live_bytes
+            if is_unchanged and collect(collector) and succeeds():
+                return True
+            after = shortage.stats()
+            if after.live_bytes < before.live_bytes:
+                # If what it freed is only still busy, more calls would just empty the cache.
+                if _wait_for_device(shortage, succeeds):
+                    return True
+                fruitless = 0
+            elif after.allocations == before.allocations:
+                break
+            else:
+                fruitless += 1
+    return False
 
 
 def out_of_memory(

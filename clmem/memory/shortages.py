@@ -111,7 +111,7 @@ class _DeviceShortage(Shortage[bool]):
         self.waiters = engine.state.waiters
         # What the driver said, if it was the driver that refused last, and not the limit.
         self._refusal: str | None = None
-        self._refused_moves: list[str] = []
+        self._refused_moves, self._move_refusal = 0, ""
 
     @abstractmethod
     def _nbytes(self) -> int:
@@ -173,6 +173,9 @@ class _DeviceShortage(Shortage[bool]):
         return plan is not None and not plan.is_ready
 
     def last_resort(self) -> bool:
+        if self._refused_moves >= _REFUSED_MOVES:
+            self._refused_moves = 0  # A request that goes on waiting will try again.
+            return False
         plan = self._plan(has_waited=True)
         if plan is None:
             return False
@@ -180,14 +183,12 @@ class _DeviceShortage(Shortage[bool]):
         try:
             plan.carry_out()
         except (DriverShortageError, MemoryError) as error:
-            self._refused_moves.append(str(error))
+            self._refused_moves, self._move_refusal = self._refused_moves + 1, str(error)
         if self._state.cache.live < live:
-            self._refused_moves.clear()
+            self._refused_moves, self._move_refusal = 0, ""
         return True
 
     def _plan(self, *, has_waited: bool) -> Plan | None:
-        if len(self._refused_moves) >= _REFUSED_MOVES:
-            return None
         nbytes, is_refused = self._nbytes(), self._refusal is not None
         return self._planner.plan(self._state, nbytes, self._operation, is_refused, has_waited)
 
@@ -196,8 +197,8 @@ class _DeviceShortage(Shortage[bool]):
         headline = f"Cannot allocate {format_size(nbytes)} ({nbytes:,} bytes) of device memory."
         if self._refusal:
             headline += f" The driver said: {self._refusal}"
-        if self._refused_moves:
-            headline += f" No buffer could be moved to the host: {self._refused_moves[-1]}"
+        if self._move_refusal:
+            headline += f" No buffer could be moved to the host: {self._move_refusal}"
         advice = _ADVICE_IF_SPILLING if self._state.spills else _ADVICE
         return _error(self._engine, headline, nbytes, advice)
 

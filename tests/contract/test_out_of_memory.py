@@ -250,6 +250,23 @@ def test_a_buffer_that_cannot_be_copied_out_stays_on_the_device(make_pool, refus
     assert not buffer.read().any()
 
 
+def test_a_waiting_request_tries_refused_moves_again(make_pool, refuse_while):
+    pool, refusals = make_pool(limit=MiB, spill=True, timeout=None), [True] * 5
+    _buffer = pool.zeros(MiB, np.uint8)
+    refuse_while("clEnqueueReadBuffer", lambda: refusals and refusals.pop())
+    assert start(pool.empty, KiB, np.uint8).result(60).size == KiB
+
+
+def test_a_refused_early_copy_fails_no_request(make_pool, refuse_while):
+    pool = make_pool(limit=16 * KiB, spill=True, check=False)
+    held = [pool.empty(KiB, np.uint8) for _ in range(2)]
+    held += [pool.zeros(KiB, np.uint8) for _ in range(15)]
+    pool.finish()
+    refuse_while("clEnqueueReadBuffer", lambda: True)
+    held.append(pool.empty(KiB, np.uint8))
+    assert pool.stats().spilled_bytes == 2 * KiB
+
+
 def test_a_refused_overwrite_leaves_a_spilled_buffer_whole(make_pool, refuse_while):
     pool, data = make_pool(limit=4 * KiB, spill=True, check=False), np.arange(KiB, dtype=np.int32)
     buffer, _other = pool.upload(data), pool.upload(data + 1)

@@ -239,6 +239,16 @@ def test_a_collection_that_frees_something_is_repeated(memory, long_rest):
     assert calls == []
 
 
+def test_what_a_hook_leaves_in_cycles_is_collected_before_an_error(memory, long_rest):
+    held, cache = memory.take(LIMIT), []
+    memory.on_pressure(lambda _: cache and cache.pop())
+    with pytest.raises(clmem.OutOfMemoryError):
+        memory.take(1)
+    del held
+    cache += map(Cycle, memory.fill_up())
+    assert memory.take(LIMIT).size == LIMIT
+
+
 @pytest.mark.parametrize("timeout", [0, None])
 def test_a_collection_comes_before_each_error_and_in_a_long_wait(make_memory, long_rest, timeout):
     memory = make_memory(timeout=timeout)

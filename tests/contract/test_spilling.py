@@ -225,6 +225,56 @@ def test_a_read_to_the_host_brings_nothing_back(unchecked):
     assert (unchecked.stats().live_bytes, traffic(unchecked)[1]) == (0, 0)
 
 
+def test_a_read_of_what_has_grown_on_the_host_brings_nothing_back(unchecked):
+    (buffer,), blank = ramps(unchecked, 1), unchecked.empty(5, np.int32)
+    spill_all(unchecked)
+    buffer.resize(2 * COUNT)
+    assert_array_equal(buffer.read()[:COUNT], RAMP)
+    assert (blank.read().shape, unchecked.stats().live_bytes) == ((5,), 0)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["read", "read_async"])
+def test_a_read_ends_after_the_earlier_commands_of_its_queue(make_pool, make_gate, is_async):
+    pool, gate, outs = make_pool(), make_gate(), np.zeros((2, COUNT), np.int32)
+    (spilled,) = ramps(pool, 1)
+    spill_all(pool)
+    pool.upload(RAMP + 1).read_async(outs[0], wait_for=[gate])
+    threading.Timer(0.1, open_gate, [gate]).start()
+    if is_async:
+        spilled.read_async(outs[1]).wait()
+    else:
+        spilled.read(outs[1])
+    assert_array_equal(outs.copy(), [RAMP + 1, RAMP])
+
+
+def test_a_blank_buffer_that_is_written_on_the_host_has_contents(unchecked):
+    buffer = unchecked.empty(100, np.int32)
+    spill_all(unchecked)
+    buffer.write(RAMP[:100])
+    unchecked.empty(100, np.int32).copy_from(buffer)
+    buffer.resize(1000)
+    assert_array_equal(buffer[:100].read(), RAMP[:100])
+
+
+def test_host_copies_leave_pinned_memory_for_small_writes(make_pool, make_gate):
+    pool, gate = make_pool(host_limit=4 * NBYTES, check=False), make_gate()
+    *_spilled, last = ramps(pool, 9)
+    with must_not_wait_for(gate):
+        last[:10].write(RAMP[:10], wait_for=[gate])
+
+
+def test_a_command_that_must_wait_for_room_makes_no_blocks_meanwhile(make_pool, make_gate):
+    pool, gate = make_pool(2, check=False), make_gate()
+    x, y = ramps(pool, 2)
+    spill_all(pool)
+    pool.stop_holding()
+    pool.empty(COUNT, np.int32).fill(0, wait_for=[gate])
+    before = pool.stats().driver_allocations
+    threading.Timer(0.1, open_gate, [gate]).start()
+    pool.run(pool.build(SOURCE).copy, COUNT, x, y)
+    assert pool.stats().driver_allocations == before + 2
+
+
 def test_a_read_of_a_spilled_buffer_waits_for_its_events_and_keeps_its_place(make_pool, make_gate):
     pool, gate = make_pool(), make_gate()
     (buffer,) = ramps(pool, 1)

@@ -13,7 +13,7 @@ from clmem.engine.core import Engine
 
 from ..hazards import COUNT, DATA, NBYTES, contents, copy, fill, give_time, plain_builds, scribble
 from ..hazards import plain_buffer as plain
-from ..support import open_gate
+from ..support import eventually, open_gate
 from ..survival import must_not_wait_for, start
 
 pytestmark = plain_builds
@@ -211,8 +211,7 @@ def test_a_loan_that_has_ended_ties_its_block_to_no_other_queue(make_pool, make_
     buffer = pool.upload(DATA)
     with buffer.borrow():
         pass
-    pool.finish()
-    pool.stats()
+    assert eventually(lambda: "borrowed" not in pool.report())
     cl.enqueue_barrier(stuck, wait_for=[gate])
     buffer.release()
     assert (pool.stats().pending_bytes, pool.stats().idle_bytes) == (0, NBYTES)
@@ -227,4 +226,5 @@ def test_a_stuck_queue_does_not_hold_up_a_buffer_whose_loan_is_ending(pool, make
             pass
         pool.stats()
         buffer.fill(7)
+        pool.finish()
         assert set(buffer.read()) == {7}

@@ -174,3 +174,15 @@ def test_a_move_that_fails_on_the_device_loses_nothing(world, spill, command):
         pool.run(world.program.add, 8, buffer, 0)
         pool.empty(2 * SIZE if spill else SIZE, np.uint8).release()
         assert set(buffer.read()) == {7}
+
+
+def test_a_host_copy_is_unpinned_only_once_it_is_whole(world):
+    world.eagerness = 0
+    with world.pool(limit=8 * SIZE, host_limit=8 * SIZE, spill=True, check=False) as pool:
+        buffers = [pool.upload(ONES * number) for number in range(8)]
+        pool.finish()
+        # The second of these starts to save a third buffer early.
+        held = [pool.empty(COUNT, np.int32) for _ in range(2)]
+        pool.host.empty(8 * SIZE, np.uint8)
+        held.append(pool.empty(COUNT, np.int32))
+        assert [set(buffer.read()) for buffer in buffers] == [{number} for number in range(8)]
