@@ -42,7 +42,7 @@ def seemingly_mapped_bytes(PoolState state not None):
     """Return the lent bytes that count as live, but may come free as commands end."""
     state.lock.acquire()
     try:
-        return state.returns.seemingly_mapped_bytes()
+        return state.returns.watch.seemingly_mapped_bytes()
     finally:
         state.unlock()
 

@@ -66,6 +66,7 @@ cdef class DeviceBlock(Block):
     cdef void add_owner(self) noexcept
     cdef void remove_owner(self, bint is_loan) noexcept
     cdef bint has_handle_alone(self) noexcept
+    cdef void end_loan(self) noexcept
     cdef void annotate(self, notes) noexcept
     cdef void describe(self, owner_type, owner_layout) noexcept
 

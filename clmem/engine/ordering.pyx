@@ -110,6 +110,9 @@ cdef class DeviceBlock(Block):
     cdef bint has_handle_alone(self) noexcept:
         return self.owners == 1 and self.has_handle
 
+    cdef void end_loan(self) noexcept:
+        self.is_lent = False
+
     cdef void annotate(self, notes) noexcept:
         self.notes = notes
 

@@ -1,8 +1,7 @@
 cimport cython
-from libc.stdint cimport int64_t
 
 from .inventory cimport Inventory
-from .opencl cimport Memory, Traits
+from .loan_watch cimport LoanWatch
 from .ordering cimport DeviceBlock
 from .queues cimport Queue
 from .tracker cimport Tracker
@@ -12,7 +11,7 @@ from .tracker cimport Tracker
 cdef class Returns:
     cdef Inventory inventory
     cdef Tracker tracker
-    cdef Traits traits
+    cdef bint is_simulator
     # One entry for each ownership that has ended: a block or, for a loan of a borrowed block or of
     # a sub-region, the block and that region or None.
     # The GIL guards this, so that a release takes no lock.
@@ -21,11 +20,7 @@ cdef class Returns:
     cdef Py_ssize_t release_count
     # Entries whose memory is still mapped into the host.
     cdef list mapped
-    # With no map count, such an entry may only be busy. For its block, the markers that will tell.
-    cdef dict seemingly_mapped
-    # For each block that was borrowed and is its handle's alone again: markers behind the
-    # borrower's commands, and whether it was mapped then. None until there are markers.
-    cdef dict ended_loans
+    cdef LoanWatch watch
     # Returned lent blocks that check mode has yet to look at.
     cdef list unchecked
     # The queues on which other code may use lent buffers, by address.
@@ -41,11 +36,7 @@ cdef class Returns:
     cdef push(self, entry)
     cdef drain(self, bint thorough=*)
     cdef end_ownership(self, entry)
-    cdef bint is_mapped(self, Memory memory) except -1
     cdef review_loans(self)
-    cdef list review_loan(self, DeviceBlock block, list markers)
-    cdef bint is_loan_ending(self, DeviceBlock block) except -1
-    cdef int64_t seemingly_mapped_bytes(self) except -1
     cdef void note_loan(self, DeviceBlock block) noexcept
     cdef note_unseen_uses(self, DeviceBlock block)
     cdef fence(self, bint always=*)

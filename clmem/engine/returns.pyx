@@ -6,8 +6,7 @@ orders the next owner by itself, and there the marker is put off until the block
 
 cimport cython
 
-from .markers cimport mark_queues, status_of_all
-from .opencl cimport MEM_MAP_COUNT, MEM_REFERENCE_COUNT, cl_queue
+from .opencl cimport Memory, Traits, cl_queue
 from .queues cimport retain_queue
 from .system cimport wake_worker
 
@@ -24,10 +23,10 @@ cdef class Returns:
     """Every method but `release` needs the pool's lock."""
 
     def __init__(self, Inventory inventory, Tracker tracker, Traits traits):
-        self.inventory, self.tracker, self.traits = inventory, tracker, traits
+        self.inventory, self.tracker, self.is_simulator = inventory, tracker, traits.is_simulator
         self.released, self.mapped, self.unchecked, self.unfenced = [], [], [], []
         self.known_queues, self.forgotten, self.review_above = {}, [], 8
-        self.seemingly_mapped, self.ended_loans = {}, {}
+        self.watch = LoanWatch(self.known_queues, traits.counts_mappings)
 
     cdef release(self, entry):
         if not self.is_closed:
@@ -69,12 +68,12 @@ cdef class Returns:
             block, region = entry
         else:
             block = <DeviceBlock>entry
-            if block.is_lent and self.ended_loans.get(block) is not None:
-                self.review_loan(block, None)
+            if block.is_lent and block.has_handle:
+                self.watch.review_before_release(block)
         if block.is_lent:
             # A sub-region may be mapped without the block showing it.
-            if (region is not None and self.is_mapped(region)) or (
-                block.owners == 1 and region is None and self.is_mapped(block.memory)
+            if (region is not None and self.watch.is_mapped(region)) or (
+                block.owners == 1 and region is None and self.watch.is_mapped(block.memory)
             ):
                 self.mapped.append(entry)
                 return
@@ -83,12 +82,12 @@ cdef class Returns:
                 self.push((block, None))
                 region.release_now()
                 return
-        if self.seemingly_mapped:
-            self.seemingly_mapped.pop(block, None)
+        if self.watch.seemingly_mapped:
+            self.watch.note_return(block)
         if block.owners > 1:
             block.remove_owner(type(entry) is tuple)
             if block.has_handle_alone():
-                self.ended_loans[block] = None
+                self.watch.note_last_loan(block)
         elif block.is_lent and block.notes is not None:
             self.unchecked.append(block)
         else:
@@ -96,56 +95,9 @@ cdef class Returns:
                 self.note_unseen_uses(block)
             self.inventory.take_back(block)
 
-    cdef bint is_mapped(self, Memory memory) except -1:
-        if self.traits.counts_mappings:
-            return memory.count(MEM_MAP_COUNT) > 0
-        # A mapping holds a reference, but so may a command.
-        return memory.count(MEM_REFERENCE_COUNT) > 1
-
     cdef review_loans(self):
-        """Find out what other code has finished with. Call after `drain`."""
-        cdef list markers = None
-        for entry in () if self.traits.counts_mappings else self.mapped:
-            if block_of(entry) not in self.seemingly_mapped:
-                markers = markers or mark_queues(self.known_queues.values())
-                self.seemingly_mapped[block_of(entry)] = markers
-        for block in list(self.ended_loans) if self.ended_loans else ():
-            markers = self.review_loan(block, markers)
-
-    cdef list review_loan(self, DeviceBlock block, list markers):
-        """`markers` are new ones if there are any yet. Return them, made if they were needed."""
-        fence = self.ended_loans[block]
-        if not (block.is_lent and block.has_handle_alone()):
-            del self.ended_loans[block]
-        elif fence is None or (fence[1] and not self.is_mapped(block.memory)):
-            is_mapped = self.is_mapped(block.memory)
-            markers = markers or mark_queues(self.known_queues.values())
-            self.ended_loans[block] = markers, is_mapped
-        elif not fence[1]:
-            status = status_of_all(fence[0])
-            if status <= 0:
-                del self.ended_loans[block]
-                # Commands ahead of a failed marker may still run.
-                block.is_lent = status < 0
-        return markers
-
-    cdef bint is_loan_ending(self, DeviceBlock block) except -1:
-        """Return whether a lent block may be clmem's alone once commands in flight have ended."""
-        if block not in self.ended_loans or not block.has_handle_alone():
-            return False
-        fence = self.ended_loans[block]
-        if fence is None or not fence[1]:
-            return True
-        if self.traits.counts_mappings:
-            return False
-        return block.is_in_use() or status_of_all(fence[0]) > 0
-
-    cdef int64_t seemingly_mapped_bytes(self) except -1:
-        """Return the bytes that count as live, but may come free as commands end."""
-        return sum([
-            (<DeviceBlock>block).capacity for block, markers in self.seemingly_mapped.items()
-            if status_of_all(markers) > 0
-        ])
+        if self.mapped or self.watch.ended:
+            self.watch.review([block_of(entry) for entry in self.mapped])
 
     cdef void note_loan(self, DeviceBlock block) noexcept:
         block.is_lent = self.has_lent = True
@@ -167,7 +119,7 @@ cdef class Returns:
             block.is_unfenced = False
             if block.free_list is not None:
                 self.inventory.place(block)
-        if not self.traits.is_simulator:  # There a flush runs the commands, however long they take.
+        if not self.is_simulator:  # There a flush runs the commands, however long they take.
             self.tracker.flush()
 
     cdef hold_back(self, DeviceBlock block):
@@ -232,6 +184,6 @@ cdef class Returns:
             if block.is_lent:
                 self.note_unseen_uses(block)
         self.released, self.mapped, self.unchecked, self.release_count = [], [], [], 0
-        self.seemingly_mapped, self.ended_loans = {}, {}
+        self.watch.close()
         for block in self.inventory.owned_blocks():
             self.inventory.take_back(block)
