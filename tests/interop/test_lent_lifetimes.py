@@ -185,17 +185,6 @@ def no_map_count(monkeypatch):
         yield
 
 
-def test_a_mapping_holds_a_block_with_no_map_count(no_map_count, make_pool):
-    pool = make_pool(limit=NBYTES)
-    view = cla.to_device(pool.queue, DATA, allocator=pool).map_to_host()
-    with pytest.raises(clmem.OutOfMemoryError):
-        pool(NBYTES)
-    assert_array_equal(view, DATA)
-    del view
-    pool.queue.finish()
-    assert eventually(lambda: pool.active_blocks == 0)
-
-
 def test_a_block_that_only_seems_mapped_is_waited_for(no_map_count, make_pool, make_gate):
     pool, gate = make_pool(limit=NBYTES, check=False), make_gate()
     cl.enqueue_fill_buffer(pool.queue, pool(NBYTES), b"\1", 0, NBYTES, [gate])
@@ -220,7 +209,10 @@ def test_a_mapped_view_outlives_its_array(pool):
     assert eventually(lambda: pool.active_blocks == 1)
 
 
-def test_a_mapped_block_is_not_taken_even_at_the_limit(make_pool):
+@pytest.mark.parametrize("has_count", [True, False], ids=["as the driver is", "no map count"])
+def test_a_mapped_block_is_not_taken_even_at_the_limit(request, make_pool, has_count):
+    if not has_count:
+        request.getfixturevalue("no_map_count")
     pool = make_pool(limit=NBYTES)
     view = cla.to_device(pool.queue, DATA, allocator=pool).map_to_host()
     with pytest.raises(clmem.OutOfMemoryError):
