@@ -95,6 +95,8 @@ class Ladder:
         finally:
             if waiter in waiters:
                 waiters.remove(waiter)
+                for oldest in waiters[:1]:
+                    oldest.wake()
         return result
 
     def _climb(self, shortage: Shortage[T], waiter: Waiter) -> T:
@@ -123,7 +125,7 @@ class Ladder:
         while True:
             if not waiter.has_turn():
                 deadline = min(deadline, time.monotonic() + self.timeout)
-                poll(waiter.has_turn, math.inf)
+                waiter.wait_for_turn()
             if succeeds() or succeeds_soon():
                 break
             has_skipped = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import time
@@ -10,6 +11,8 @@ from collections.abc import Callable
 # Later requests pass once nothing has been released for this long. Their threads may hold the very
 # memory that the oldest is waiting for.
 _SPELL_SECONDS = 0.1
+# A request that is queued looks this often at whether anything is still being released.
+_LOOK_SECONDS = 0.01
 
 
 class Waiter:
@@ -27,12 +30,24 @@ class Waiter:
         self._is_nested = any(other.thread == self.thread for other in list(waiters))
         self._lowest_load = math.inf
         self._blocks_until = 0.0
+        # Released to wake it. Unlike an Event, a bare lock is safe in finalizers and under Ctrl-C.
+        self._sleep = threading.Lock()
+        self._sleep.acquire()
 
     def has_turn(self) -> bool:
         if self._is_nested or time.monotonic() >= self._deadline:
             return True
         oldest = self._waiters[0]
         return oldest is self or oldest.lets_pass(self._load())
+
+    def wait_for_turn(self) -> None:
+        while not self.has_turn():
+            remaining = max(0, self._deadline - time.monotonic())
+            self._sleep.acquire(timeout=min(remaining, _LOOK_SECONDS))
+
+    def wake(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It has been woken already.
+            self._sleep.release()
 
     def lets_pass(self, load: int) -> bool:
         now = time.monotonic()
