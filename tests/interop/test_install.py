@@ -25,7 +25,7 @@ from ..hazards import (
     plain_builds,
     scribble,
 )
-from ..support import SOURCE, open_gate
+from ..support import SOURCE, eventually, open_gate
 
 pytestmark = plain_builds
 
@@ -256,9 +256,12 @@ def test_the_pools_of_abandoned_contexts_are_let_go(install, make_queue):
         pool.finish()
         return weakref.ref(pool)
 
+    def next_job_lets_go():
+        job()
+        gc.collect()
+        return first() is None and len(installation.pools) == 2
+
     first = job()
-    job()
-    gc.collect()
-    assert first() is None
-    assert len(installation.pools) == 2
+    # A driver's thread may hold the queue for a moment after its last command.
+    assert eventually(next_job_lets_go)
     assert small_array(queue).allocator is kept
