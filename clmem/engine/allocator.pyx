@@ -116,8 +116,7 @@ cdef class Allocator:
         # A block behind a shut gate would hold this queue up too. It is taken only when no
         # memory that is on its way back by itself is left to wait for.
         cdef int64_t returning = self.cache.pending() - self.bytes_held_back(stuck)
-        cdef int64_t room = self.cache.limit - self.cache.live - self.cache.pending()
-        if returning and room + returning >= request.least:
+        if returning and self.cache.room() + returning >= request.least:
             return None
         return self.hand_out(stuck_fit, request)
 
@@ -192,7 +191,7 @@ cdef class Allocator:
         """Serve the request from a new block, if `make_block` can."""
         cdef Cache cache = self.cache
         cdef int64_t capacity = cache.new_capacity(request.least, request.kind)
-        if exact or capacity > cache.limit - cache.reserved + cache.idle.nbytes:
+        if exact or capacity > cache.room():
             capacity = request.least
         cdef DeviceBlock block = self.make_block(capacity, request.image)
         return None if block is None else self.hand_out(block, request)
@@ -203,7 +202,7 @@ cdef class Allocator:
         Evicted memory must really be gone first. While any is on its way, this returns None too.
         """
         cdef Cache cache = self.cache
-        if capacity > cache.limit - cache.reserved + cache.idle.nbytes:
+        if capacity > cache.room():
             return None
         self.inventory.evict(cache.limit - capacity)
         if cache.reserved + self.inventory.discarded_bytes + capacity > cache.limit:

@@ -22,6 +22,7 @@ cdef class Cache:
     cdef int64_t most_owned, peak_class, churn
 
     cpdef int64_t pending(self) noexcept
+    cdef int64_t room(self) noexcept
     cdef int64_t largest_fit(self, int64_t nbytes) noexcept
     cdef int64_t new_capacity(self, int64_t nbytes, int64_t kind) noexcept
     cdef bint would_keep(self, Block block) noexcept

@@ -49,6 +49,10 @@ cdef class Cache:
     cpdef int64_t pending(self) noexcept:
         return self.reserved - self.live - self.idle.nbytes
 
+    cdef int64_t room(self) noexcept:
+        """Return the bytes under the limit that are idle or not reserved."""
+        return self.limit - self.reserved + self.idle.nbytes
+
     def stats(self):
         return Stats(
             self.requested + self.spilled, self.live, self.pending(), self.idle.nbytes,

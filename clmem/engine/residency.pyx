@@ -54,11 +54,9 @@ def restore_and_enqueue(Operation operation not None):
 
 
 cdef bint enqueue_restored(PoolState state, Operation operation) except -1:
-    cdef Cache cache = state.cache
     cdef DeviceBlock block, source
     cdef dict absent = absent_blocks(state, operation)
-    cdef int64_t spare = cache.limit - cache.live - cache.pending()
-    spare -= sum([least_capacity(block) for block in absent])
+    cdef int64_t spare = state.cache.room() - sum([least_capacity(block) for block in absent])
     # These have memory, but not yet their contents.
     cdef list unfilled = []
     if spare < 0:

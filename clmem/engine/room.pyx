@@ -179,7 +179,6 @@ cdef Plan plan_for_driver(PoolState state, int64_t nbytes, Operation operation):
     if unused or not state.spills:
         return new_plan(state, unused, True) if unused else None
     # The driver does not say how much is missing, so any amount may do.
-    nbytes = max(nbytes, 1)
     return plan_spill(state, nbytes, set() if operation is None else operation.blocks(), nbytes)
 
 
