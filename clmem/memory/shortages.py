@@ -122,8 +122,8 @@ class _DeviceShortage(Shortage[bool]):
 
     def attempt(self) -> bool | None:
         self._refusal = None
-        self._engine.refresh()
         try:
+            self._engine.refresh()
             return self._succeeds() or None
         except DriverShortageError:
             pass
