@@ -118,6 +118,11 @@ SAVED_AS = {
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "quoted decimal commas": lambda text: re.sub(r"(\d+)\.(\d+)", r'"\1,\2"', text),
     "Latin-1 notes": lambda text: text.replace("\n", ',"größe,\tetc"\n').encode("latin-1"),
+    "BOM and Latin-1 notes": lambda text: (
+        b"\xef\xbb\xbf" + text.replace("\n", ",größe\n").encode("latin-1")
+    ),
+    "Shift JIS title": lambda text: ("メモリの記録、二回目\n" + text).encode("shift_jis"),
+    "UTF-32": lambda text: text.encode("utf-32"),
     "index column": lambda text: "".join(f"7,{row}" for row in text.splitlines(keepends=True)),
     "trimmed rows": lambda text: text.replace(",\n", "\n"),
 }
@@ -141,6 +146,11 @@ class TestReader:
     def test_saving_it_another_way_changes_nothing(self, save, text, form):
         expected = meaning(save(text))
         assert meaning(save(SAVED_AS[form](text))) == expected
+
+    def test_a_long_trace_may_have_a_character_across_any_boundary(self, save):
+        rows = "".join(f"a;{n};160\u202f000\n" for n in range(5000))
+        for shift in range(20):
+            assert len(meaning(save(" " * shift + "op;id;bytes\n" + rows))) == 5000
 
     @pytest.mark.parametrize(
         ("delimiter", "cell"),

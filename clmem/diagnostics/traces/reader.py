@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .cells import seconds, whole_number
 from .errors import TraceFileError
-from .table import REQUIRED, Table, decode
+from .table import REQUIRED, Table
 
 _COLUMNS = (*REQUIRED, "time", "reserved")
 
@@ -31,8 +32,8 @@ def read_trace(path: str | os.PathLike[str], warn: Callable[[str], object]) -> I
     """Yield a trace's operations, or raise `TraceError`. `warn` hears of a cut-off last row."""
     name = os.fsdecode(path)
     try:
-        with open(name, "rb") as file, decode(file) as text:
-            table = Table(text, name)
+        with io.BufferedReader(io.FileIO(name), 1 << 16) as file:
+            table = Table(file, name)
             rows = _Rows(table)
             for cells in table:
                 if table.terminated:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator
 
+from ...text import encoding_of, without_marks
 from .errors import TraceError
 
 REQUIRED = ("op", "id", "bytes")
@@ -16,28 +16,15 @@ _MOST_TITLE_LINES = 50
 _LONGEST_LINE = 1 << 16
 
 
-def decode(file: io.BufferedReader) -> io.TextIOWrapper:
-    """Return `file` as text. It is never rewound, so it may be a pipe."""
-    start = file.peek(4)[:4]
-    if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        encoding = "utf-32"
-    elif start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        encoding = "utf-16"
-    elif start[1::2] == b"\0\0":
-        encoding = "utf-16-le"
-    elif start[::2] == b"\0\0":
-        encoding = "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    # The cells that count are ASCII, so a note in some other code page does no harm.
-    return io.TextIOWrapper(file, encoding, errors="replace")
-
-
 class Table:
     """Finds the header, then yields the rows that have something in them."""
 
-    def __init__(self, text: io.TextIOBase, name: str) -> None:
-        self._text = text
+    def __init__(self, file: io.BufferedReader[io.FileIO], name: str) -> None:
+        # The file is never rewound, so it may be a pipe.
+        if (start := file.peek()).startswith(b"PK\x03\x04"):
+            problem = "this is a workbook or a ZIP archive. Save the trace as CSV."
+            raise TraceError.at(name, 1, problem)
+        self._text = io.TextIOWrapper(file, encoding_of(start), errors="replace")
         self._name = name
         self._lines_read = 0
         # Where the current row began: a quoted cell may span lines.
@@ -90,8 +77,6 @@ class Table:
         closest: tuple[int, int, str] | None = None
         for line in self._lines:
             self.line = self._lines_read
-            if self.line == 1 and line.startswith("PK\x03\x04"):
-                raise self.error("this is a workbook or a ZIP archive. Save the trace as CSV.")
             for delimiter in _DELIMITERS:
                 names = _names(line, delimiter)
                 found = sum(name in names for name in REQUIRED)
@@ -110,9 +95,7 @@ class Table:
 
 def _names(line: str, delimiter: str) -> list[str]:
     try:
-        cells = next(
-            csv.reader([line.lstrip("\ufeff")], delimiter=delimiter, skipinitialspace=True)
-        )
+        cells = next(csv.reader([without_marks(line)], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return [line]
     return [cell.strip().lower() for cell in cells]
