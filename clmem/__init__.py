@@ -21,7 +21,8 @@ from .memory.pitched import Pitched
 from .memory.scope import Scope
 from .pool import Pool
 from .programs.arguments import In, InOut, Out
-from .programs.program import Kernel, Program
+from .programs.kernel import Kernel
+from .programs.program import Program
 from .stats import Stats
 
 __all__ = [

@@ -38,19 +38,29 @@ class Traits:
     queue_grace: float = 0
     # Whether a buffer reports its mappings. On rusticl and Oclgrind the count is always zero.
     counts_mappings: bool = True
+    # Whether a constant parameter is refused a block that is too big, however little of it is used.
+    limits_constant_blocks: bool = True
+    # Whether a kernel's own local memory must fit the advertised size. PoCL aborts if it does not.
+    limits_static_local_memory: bool = True
     # Oclgrind is not thread-safe, and runs commands inside flush.
     is_simulator: bool = False
 
 
-# It crashes if overlapping sub-buffers are held together.
-_NVIDIA = {"holds_sub_buffers": False, "starts_unflushed": True}
-_POCL_CPU = {"release_waits": False, "calls_back_promptly": True}
+_NVIDIA = {
+    # It crashes if overlapping sub-buffers are held together.
+    "holds_sub_buffers": False,
+    "starts_unflushed": True,
+    "limits_constant_blocks": False,
+    "limits_static_local_memory": False,
+}
+_POCL_CPU = {"release_waits": False, "calls_back_promptly": True, "limits_constant_blocks": False}
 _INTEL_CPU = {
     "release_waits": False,
     "calls_back_promptly": True,
     "held_status": int(cl.command_execution_status.SUBMITTED),
     "exit_waits_for_queues": True,
     "queue_grace": 0.005,
+    "limits_constant_blocks": False,
 }
 _OCLGRIND = {"release_waits": False, "counts_mappings": False, "is_simulator": True}
 

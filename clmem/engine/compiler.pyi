@@ -1,3 +1,5 @@
+from typing import final
+
 import pyopencl as cl
 
 from ..errors import DeviceError
@@ -5,3 +7,13 @@ from ..errors import DeviceError
 def build(
     context: cl.Context, device: cl.Device, source: str, options: str
 ) -> tuple[cl.Program, str, DeviceError | None]: ...
+
+@final
+class DriverKernel:
+    def __init__(self, origin: object, name: str) -> None: ...
+    @property
+    def int_ptr(self) -> int: ...
+    @property
+    def argument_count(self) -> int: ...
+    def argument_info(self, index: int) -> tuple[str, str, int, int, int] | None: ...
+    def group_info(self, device: cl.Device, query: int) -> tuple[int, ...]: ...

@@ -17,8 +17,8 @@ cdef class Engine:
     )
     cpdef upload(self, cls, value, queue)
     cpdef launch(
-        self, kernel, global_size, tuple arguments, local_size, global_offset, queue, wait_for,
-        keep=*,
+        self, kernel, global_size, tuple arguments, local_size, global_offset, bint round_up, queue,
+        wait_for, keep=*,
     )
     cpdef submit(self, Launch launch)
     cdef Handle blank(self, cls, Layout layout, queue)

@@ -70,6 +70,7 @@ class Engine:
         arguments: tuple[object, ...],
         local_size: object,
         global_offset: object,
+        round_up: bool,
         queue: _Queue,
         wait_for: _Events,
         keep: object = None,

@@ -171,15 +171,15 @@ cdef class Engine:
             copy.submit()
 
     cpdef launch(
-        self, kernel, global_size, tuple arguments, local_size, global_offset, queue, wait_for,
-        keep=None,
+        self, kernel, global_size, tuple arguments, local_size, global_offset, bint round_up, queue,
+        wait_for, keep=None,
     ):
         """Enqueue a kernel and return its event. `keep` lives until the kernel has ended.
 
         Return None, with nothing changed, if Python has to convert something first or to refuse it.
         """
         cdef Launch launch = plan_launch(
-            self.state, kernel, global_size, arguments, local_size, global_offset, queue,
+            self.state, kernel, global_size, arguments, local_size, global_offset, round_up, queue,
             self.queue, wait_for, keep,
         )
         return None if launch is None else self.submit(launch)

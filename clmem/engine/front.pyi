@@ -29,6 +29,7 @@ class PoolFront(Generic[_B]):
         *args: Any,
         local_size: Shape | None = None,
         global_offset: Shape | None = None,
+        round_up: bool = False,
         queue: cl.CommandQueue | None = None,
         wait_for: Iterable[cl.Event] | None = None,
     ) -> cl.Event:

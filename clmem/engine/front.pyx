@@ -34,15 +34,16 @@ cdef class PoolFront:
 
     @cython.binding(True)
     def run(
-        self, kernel, global_size, *args, local_size=None, global_offset=None, queue=None,
-        wait_for=None,
+        self, kernel, global_size, *args, local_size=None, global_offset=None, round_up=False,
+        queue=None, wait_for=None,
     ):
         """Launch `kernel` behind the earlier commands on its buffers, and return its event."""
         event = self.engine.launch(
-            kernel, global_size, args, local_size, global_offset, queue, wait_for
+            kernel, global_size, args, local_size, global_offset, round_up, queue, wait_for
         )
         if event is None:
             return self.convert_and_launch(
-                self.engine, kernel, global_size, args, local_size, global_offset, queue, wait_for
+                self.engine, kernel, global_size, args, local_size, global_offset, round_up, queue,
+                wait_for,
             )
         return event

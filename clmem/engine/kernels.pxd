@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from .layouts cimport Element
-from .opencl cimport cl_context, cl_kernel
+from .layouts cimport Element, Layout
+from .opencl cimport cl_context, cl_device, cl_kernel
 
 cdef enum Takes:
     # Only what Python has converted.
@@ -12,6 +12,9 @@ cdef struct Slot:
     Takes takes
     Element element
     bint is_written
+    bint is_triple
+    # The largest block that the driver takes for it, or 0 for any.
+    size_t most_bytes
 
 cdef struct Geometry:
     int dimensions
@@ -25,18 +28,27 @@ cdef struct Geometry:
 
 cdef class CompiledKernel:
     cdef object signature
-    # The pyopencl.Kernel that holds `kernel`.
-    cdef object wrapper
+    # It holds `kernel`.
+    cdef object owner
     cdef cl_kernel kernel
     cdef cl_context context
+    cdef cl_device device
+    # The same kernel on other devices, by their addresses.
+    cdef dict siblings
     cdef str caller
     cdef tuple labels
     cdef Slot *slots
+    # For each parameter, the unusual dtypes that Python has found it to read rightly.
+    cdef list dtypes
+    cdef bint fits
     cdef size_t most_items
+    cdef size_t longest_sides[3]
     cdef size_t required[3]
     cdef bint must_divide
 
-    cdef bint read_geometry(self, Geometry *geometry, sizes, local, offset) except -1
+    cdef bint reads(self, Py_ssize_t index, Layout layout, handle) except -1
+    cdef bint read_geometry(self, Geometry *geometry, sizes, local, offset, bint rounds) except -1
+    cdef void pick_group(self, Geometry *geometry) noexcept
 
 
 cdef enum ArgumentKind:

@@ -1,13 +1,14 @@
 from typing import Any, final
 
-import pyopencl as cl
 from typing_extensions import disjoint_base
+
+from .compiler import DriverKernel
 
 LARGEST_SIZE: int
 
 @disjoint_base
 class CompiledKernel:
-    def __init__(self, wrapper: cl.Kernel, signature: Any) -> None: ...
+    def __init__(self, owner: DriverKernel, signature: Any, siblings: dict[int, Any]) -> None: ...
 
 @final
 class Argument: ...

@@ -17,15 +17,16 @@ cdef class Launch(Operation):
     cdef object keep
 
     cdef bint bind(self) except -1
-    cdef bint accepts(self, Py_ssize_t index, Handle handle) noexcept
+    cdef bint accepts(self, Py_ssize_t index, Handle handle) except -1
     cdef bint find_queue(self) except -1
     cdef object run(self)
     cdef object geometry_error(self, cl_int code)
     cdef set_arguments(self, list sub_buffers)
+    cdef bint needs_sub_buffer(self, Operand operand) except -1
     cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL
 
 
 cdef Launch plan_launch(
-    PoolState state, kernel, global_size, tuple arguments, local_size, global_offset, queue,
-    default_queue, wait_for, keep,
+    PoolState state, kernel, global_size, tuple arguments, local_size, global_offset,
+    bint round_up, queue, default_queue, wait_for, keep,
 )

@@ -15,10 +15,11 @@ from .kernels cimport (
     Argument,
     Slot,
 )
-from .layouts cimport NO_ELEMENT, UCHAR, pack_number
+from .layouts cimport pack_number
 from .opencl cimport (
     MEM_OFFSET,
     MEM_PARENT,
+    MEM_SIZE,
     SUB_BUFFER_REGION,
     Memory,
     api,
@@ -50,17 +51,23 @@ cdef frozenset BAD_GEOMETRY = frozenset((
 
 
 cdef Launch plan_launch(
-    PoolState state, kernel, global_size, tuple arguments, local_size, global_offset, queue,
-    default_queue, wait_for, keep,
+    PoolState state, kernel, global_size, tuple arguments, local_size, global_offset,
+    bint round_up, queue, default_queue, wait_for, keep,
 ):
     """Return the launch, or None if Python has to convert something first, or to refuse it."""
     if not isinstance(kernel, CompiledKernel) or (<CompiledKernel>kernel).context != state.context:
         return None
+    if (<CompiledKernel>kernel).device != state.device:
+        kernel = (<CompiledKernel>kernel).siblings.get(<size_t>state.device)
+        if kernel is None:
+            return None
     cdef Launch launch = Launch.__new__(Launch)
     state.require_open()
     launch.begin(state, None, None)
     launch.kernel, launch.arguments, launch.keep = kernel, arguments, keep
-    if not launch.kernel.read_geometry(&launch.geometry, global_size, local_size, global_offset):
+    if not launch.kernel.read_geometry(
+        &launch.geometry, global_size, local_size, global_offset, round_up
+    ):
         return None
     if not launch.bind():
         return None
@@ -110,7 +117,7 @@ cdef class Launch(Operation):
                 return False
         return True
 
-    cdef bint accepts(self, Py_ssize_t index, Handle handle) noexcept:
+    cdef bint accepts(self, Py_ssize_t index, Handle handle) except -1:
         cdef Slot *slot = &self.kernel.slots[index]
         if handle.state is not self.state or not handle.is_alive():
             return False
@@ -120,9 +127,8 @@ cdef class Launch(Operation):
             )
         if handle.offset % self.state.traits.alignment and handle.layout.nbytes:
             return False
-        # Bytes go with anything.
-        return slot.takes in (TAKES_BUFFER, TAKES_ANY_MEMORY) and (
-            slot.element == NO_ELEMENT or handle.layout.element in (slot.element, UCHAR)
+        return slot.takes == TAKES_ANY_MEMORY or (
+            slot.takes == TAKES_BUFFER and self.kernel.reads(index, handle.layout, handle)
         )
 
     cdef bint find_queue(self) except -1:
@@ -145,8 +151,11 @@ cdef class Launch(Operation):
 
     cdef enqueue(self, Command command, WaitList waits):
         cdef Geometry *geometry = &self.geometry
-        cdef list sub_buffers = [] if needs_sub_buffers(self.first) else None
+        cdef Operand operand = self.first
         cdef cl_int code
+        while operand is not None and not self.needs_sub_buffer(operand):
+            operand = operand.next
+        cdef list sub_buffers = None if operand is None else []
         try:
             self.set_arguments(sub_buffers)
             code = api.EnqueueNDRangeKernel(
@@ -204,6 +213,13 @@ cdef class Launch(Operation):
                 )
             check(code, "clSetKernelArg")
 
+    cdef bint needs_sub_buffer(self, Operand operand) except -1:
+        cdef size_t size = 0, most = self.kernel.slots[operand.position].most_bytes
+        if most and operand.nbytes:
+            code = api.GetMemObjectInfo(operand.mem, MEM_SIZE, sizeof(size), &size, NULL)
+            check(code, "clGetMemObjectInfo")
+        return operand.start != 0 or size > max(most, <size_t>operand.nbytes)
+
     cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL:
         """Return the buffer or sub-buffer to pass, or NULL for an empty operand."""
         cdef Operand other = self.first
@@ -214,11 +230,11 @@ cdef class Launch(Operation):
             if other.mem == operand.mem and other.nbytes:
                 refuse_overlap(operand, other)
                 # A buffer and a sub-buffer of it must not meet in one launch: it is all or none.
-                is_cut |= other.start != 0
+                is_cut |= sub_buffers is not None and self.needs_sub_buffer(other)
             other = other.next
         if not is_cut:
             return operand.mem
-        key = <size_t>operand.mem, operand.start
+        key = <size_t>operand.mem, operand.start, operand.nbytes
         for made, memory in sub_buffers:
             if made == key:
                 return (<Memory>memory).mem
@@ -232,14 +248,8 @@ cdef class Launch(Operation):
         return ArgumentError(
             f"{self.kernel.caller}: the driver refused global_size {sizes} with local_size {local} "
             f"({describe_error(code, 'clEnqueueNDRangeKernel')}). local_size must divide "
-            "global_size, which is never rounded, and match any size that the kernel requires."
+            "global_size, and suit the device's max_work_item_sizes."
         )
-
-
-cdef bint needs_sub_buffers(Operand operand) noexcept:
-    while operand is not None and not operand.start:
-        operand = operand.next
-    return operand is not None
 
 
 cdef refuse_overlap(Operand first, Operand second):

@@ -23,6 +23,7 @@ cdef enum:
     QUEUE_OUT_OF_ORDER = 1
     QUEUE_REFERENCE_COUNT = 0x1092
     QUEUE_PROPERTIES = 0x1093
+    MEM_SIZE = 0x1102
     MEM_MAP_COUNT = 0x1104
     MEM_REFERENCE_COUNT = 0x1105
     MEM_PARENT = 0x1107
@@ -89,6 +90,14 @@ cdef struct Functions:
     cl_int (*BuildProgram)(
         cl_program, cl_uint, cl_device *, const char *, void *, void *
     ) noexcept nogil
+    cl_kernel (*CreateKernel)(cl_program, const char *, cl_int *) noexcept nogil
+    cl_kernel (*CloneKernel)(cl_kernel, cl_int *) noexcept nogil
+    Plain ReleaseKernel
+    Query GetKernelInfo
+    cl_int (*GetKernelArgInfo)(cl_kernel, cl_uint, cl_uint, size_t, void *, size_t *) noexcept nogil
+    cl_int (*GetKernelWorkGroupInfo)(
+        cl_kernel, cl_device, cl_uint, size_t, void *, size_t *
+    ) noexcept nogil
     cl_int (*SetKernelArg)(cl_kernel, cl_uint, size_t, const void *) noexcept nogil
     cl_int (*SetKernelArgSVMPointer)(cl_kernel, cl_uint, const void *) noexcept nogil
     Plain RetainEvent
@@ -123,7 +132,7 @@ cdef struct Functions:
 
 cdef Functions api
 
-# The fields of `devices.Traits`, which explains them.
+# The fields that the engine needs of `devices.Traits`, which explains them.
 cdef struct Traits:
     int64_t alignment
     int64_t largest_allocation

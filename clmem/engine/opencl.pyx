@@ -18,7 +18,8 @@ NAMES = tuple(
         RetainContext ReleaseContext
         CreateCommandQueue RetainCommandQueue ReleaseCommandQueue GetCommandQueueInfo Flush
         CreateBuffer CreateSubBuffer CreateImage RetainMemObject ReleaseMemObject GetMemObjectInfo
-        CreateProgramWithSource BuildProgram SetKernelArg SetKernelArgSVMPointer
+        CreateProgramWithSource BuildProgram CreateKernel CloneKernel ReleaseKernel
+        GetKernelInfo GetKernelArgInfo GetKernelWorkGroupInfo SetKernelArg SetKernelArgSVMPointer
         RetainEvent ReleaseEvent GetEventInfo WaitForEvents SetEventCallback
         EnqueueMarkerWithWaitList EnqueueBarrierWithWaitList EnqueueNDRangeKernel
         EnqueueFillBuffer EnqueueCopyBuffer EnqueueReadBuffer EnqueueWriteBuffer
@@ -33,8 +34,8 @@ cdef Functions api
 def driver_functions():
     """Return the address of each function, in the library that pyopencl has loaded.
 
-    A second loader might see other drivers, so none is linked. OpenCL 1.2 has no SVM, and there
-    that function's address is 0.
+    A second loader might see other drivers, so none is linked. OpenCL 1.2 has no SVM and no
+    clones, and there those addresses are 0.
     """
     if sys.platform == "win32":
         libraries = [ctypes.WinDLL("OpenCL.dll")]

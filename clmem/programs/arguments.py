@@ -17,10 +17,11 @@ from ..engine.kernels import local_argument, memory_argument, svm_argument, valu
 from ..engine.refusals import translating
 from ..engine.transfers import as_array
 from ..errors import ArgumentError
-from ..layout import SCALAR_DTYPES, checked_layout, dtype_name, element_of
+from ..layout import checked_layout
 from ..memory.image import Image
 from ..memory.lending import LentBuffer, loan_of
 from . import scalars
+from .datatypes import misreading
 from .signature import Kind, Parameter, Signature
 
 _IMAGE_TYPES: dict[int, str] = {
@@ -100,7 +101,8 @@ class Arguments:
             return self._image(parameter, value)
         if isinstance(value, Handle):
             _require(parameter, Kind.POINTER, value)
-            _check_dtype(parameter, value.dtype, "buffer", "Allocate it with dtype={}")
+            if problem := parameter.misreading(value):
+                raise ArgumentError(f"{parameter.description}, but the buffer holds {problem}")
             return self._handle(parameter, value)
         if isinstance(value, HostArgument):
             _require(parameter, Kind.POINTER, value)
@@ -170,7 +172,7 @@ class Arguments:
                 f"{parameter.label} is '{parameter.declaration}', so the kernel cannot write it. "
                 "Pass it as clmem.In(array)."
             )
-        _check_dtype(parameter, array.dtype, "array", "Convert it with astype({})")
+        _check_array(parameter, array.dtype, array.shape)
         checked_layout(array.shape, array.dtype)
         for earlier in self.host_arrays if is_output else ():
             if earlier.is_output and np.shares_memory(earlier.array, array):
@@ -179,12 +181,12 @@ class Arguments:
                     "overlap, so one would overwrite the other. "
                     "Upload the array, and pass the buffer."
                 )
-        self.host_arrays.append(HostArray(parameter.index, array, is_input, is_output))
+        self.host_arrays.append(HostArray(parameter.position, array, is_input, is_output))
 
     def _array(self, parameter: Parameter, array: Array) -> object:
-        _check_dtype(parameter, array.dtype, "array", "Convert it with astype({})")
         if not array.flags.forc:
             raise ArgumentError(f"{parameter.label} is not contiguous. Pass a contiguous copy.")
+        _check_array(parameter, array.dtype, array.shape[:: 1 if array.flags.c_contiguous else -1])
         memory = array.base_data
         if array.offset and array.size:
             if isinstance(memory, cl.SVMPointer):
@@ -242,13 +244,10 @@ def _wrong_kind(parameter: Parameter, value: object) -> ArgumentError:
     return ArgumentError(f"{parameter.label} {declared}got {type(value).__name__}. {fix}")
 
 
-def _check_dtype(parameter: Parameter, dtype: np.dtype[Any], noun: str, fix: str) -> None:
-    if not parameter.takes(element_of(dtype)):
-        wanted = f"np.{SCALAR_DTYPES[parameter.element or ''].name}"
-        raise ArgumentError(
-            f"{parameter.label} is '{parameter.declaration}', but the {noun} holds "
-            f"{dtype_name(dtype)}.\n{fix.format(wanted)}."
-        )
+def _check_array(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    row = shape[-1] if len(shape) > 1 else 0
+    if problem := misreading(parameter.datatype, dtype, row, "Convert it with astype({})"):
+        raise ArgumentError(f"{parameter.description}, but the array holds {problem}")
 
 
 def _misaligned(parameter: Parameter, offset: int, alignment: int) -> ArgumentError:

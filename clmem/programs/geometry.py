@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from typing import Any
 
 import pyopencl as cl
 
+from ..devices.traits import Traits
+from ..engine.compiler import DriverKernel
 from ..engine.kernels import LARGEST_SIZE
 from ..errors import ArgumentError
 from ..layout import integers
@@ -48,30 +51,44 @@ class GroupLimits:
     that looks like a lack of memory.
     """
 
-    def __init__(self, device: cl.Device, kernel: Any, program: Any) -> None:
+    def __init__(
+        self, device: cl.Device, traits: Traits, kernel: DriverKernel, program: Any
+    ) -> None:
         query = cl.kernel_work_group_info
-        self.most_items = kernel.get_work_group_info(query.WORK_GROUP_SIZE, device)
-        self.required = tuple(kernel.get_work_group_info(query.COMPILE_WORK_GROUP_SIZE, device))
-        self._own_local_bytes = kernel.get_work_group_info(query.LOCAL_MEM_SIZE, device)
-        self._most_local_bytes = device.local_mem_size
+        self.required = kernel.group_info(device, query.COMPILE_WORK_GROUP_SIZE)
+        # NVIDIA reports 256 for every kernel, also for one that requires more.
+        self.most_items = (
+            min(math.prod(self.required), device.max_work_group_size)
+            or kernel.group_info(device, query.WORK_GROUP_SIZE)[0]
+        )
+        self.longest_sides = device.max_work_item_sizes[:3]
+        self._own_local_bytes = kernel.group_info(device, query.LOCAL_MEM_SIZE)[0]
+        self._most_local_bytes = most = device.local_mem_size
+        self.fits = self._own_local_bytes <= most or not traits.limits_static_local_memory
         # From OpenCL C 2.0 on, the last group may be smaller.
         options = program and program.get_build_info(device, cl.program_build_info.OPTIONS)
         self.must_divide = options is not None and not re.search("-cl-std=CL[23]", options)
 
-    def check(self, name: str, sizes: Sizes, local: Sizes | None, local_bytes: int) -> None:
-        if local_bytes and local_bytes + self._own_local_bytes > self._most_local_bytes:
+    def check(
+        self, name: str, sizes: Sizes, local: Sizes | None, round_up: bool, local_bytes: int
+    ) -> None:
+        total = local_bytes + self._own_local_bytes
+        if total > self._most_local_bytes and (local_bytes or not self.fits):
             raise ArgumentError(
-                f"{name}() would take {local_bytes + self._own_local_bytes} bytes of local memory "
-                f"in all, but the device has {self._most_local_bytes}. Ask for less."
+                f"{name}() would take {total} bytes of local memory in all, but the device has "
+                f"{self._most_local_bytes}. Ask for less."
             )
-        if local is None:
+        if local is None and not any(self.required):
             return
-        if math.prod(local) > self.most_items:
+        subject = f"local_size {local}" if local else f"the required group size {self.required}"
+        group = local or self.required[: len(sizes)]
+        if math.prod(group) > self.most_items:
             problem = f"is too big: a group of this kernel holds at most {self.most_items} items"
-        elif any(self.required) and (*local, 1, 1)[:3] != self.required:
-            problem = f"is not the {self.required} that the kernel requires"
-        elif self.must_divide and any(n % m for n, m in zip(sizes, local, strict=True)):
-            problem = f"must divide global_size {sizes}, which is never rounded"
+        elif any(self.required) and (*group, 1, 1)[:3] != self.required:
+            wrong = f"is not the {self.required} that the kernel requires"
+            problem = wrong if local else f"has more axes than global_size {sizes}"
+        elif self.must_divide and not round_up and any(map(operator.mod, sizes, group)):
+            problem = f"must divide global_size {sizes}. Pass round_up=True to launch whole groups"
         else:
             return
-        raise ArgumentError(f"{name}(): local_size {local} {problem}.")
+        raise ArgumentError(f"{name}(): {subject} {problem}.")

@@ -17,7 +17,8 @@ from ..memory.handle import Events
 from ..memory.ladder import sheds_frames
 from .arguments import Arguments
 from .geometry import checked_geometry
-from .program import svm_copy, usable_kernel
+from .kernel import Kernel, svm_copy, usable_kernel
+from .program import Program
 from .signature import Parameter
 
 # Beyond this many, an array's events are replaced by the launch that waited for them all.
@@ -32,15 +33,21 @@ def convert_and_launch(
     values: Sequence[Any],
     local_size: Any,
     global_offset: Any,
+    round_up: bool,
     queue: cl.CommandQueue | None,
     wait_for: Events,
 ) -> cl.Event:
     engine.state.require_open()
+    if not isinstance(given_kernel, Kernel | cl.Kernel):
+        hint = "program" if isinstance(given_kernel, Program | cl.Program) else "build(source)"
+        raise ArgumentError(
+            f"run() needs a kernel, not {type(given_kernel).__name__}. Pass {hint}.name."
+        )
     kernel = usable_kernel(engine, given_kernel)
     signature = signature_of(kernel)
     sizes, local, offset = checked_geometry(signature.name, global_size, local_size, global_offset)
     arguments = Arguments(engine, signature, values)
-    signature.limits.check(signature.name, sizes, local, arguments.local_bytes)
+    signature.limits.check(signature.name, sizes, local, round_up, arguments.local_bytes)
     queue = _shared_queue(engine, arguments) if queue is None else queue
     gates = engine.checked_events(wait_for, f"{signature.name}()")
     for parameter, device_array in arguments.arrays:
@@ -60,7 +67,9 @@ def convert_and_launch(
             if is_output:
                 outputs.append((buffer, array))
         keep = arguments.keep if arguments.keep or arguments.arrays else None
-        event = engine.launch(kernel, sizes, tuple(converted), local, offset, queue, gates, keep)
+        event = engine.launch(
+            kernel, sizes, tuple(converted), local, offset, round_up, queue, gates, keep
+        )
         if event is None:  # Another thread has released a handle since it was checked.
             Arguments(engine, signature, values)
             engine.state.require_open()

@@ -10,48 +10,63 @@ import numpy as np
 
 from ..errors import ArgumentError
 from ..layout import PACKERS, SCALAR_DTYPES, dtype_name, element_of
+from .datatypes import DataType, has_other_floats
 from .signature import Parameter
 
 
-def is_numpy_scalar(value: object) -> bool:
-    return isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0)
-
-
 def pack(parameter: Parameter, value: Any) -> bytes:
-    if parameter.element is None:
-        return _pack_as_it_is(parameter, value)
-    if parameter.count == 1:
-        return _pack_number(parameter, parameter.element, value)
-    return _pack_vector(parameter, parameter.element, value)
-
-
-def _pack_as_it_is(parameter: Parameter, value: Any) -> bytes:
-    if is_numpy_scalar(value) and not value.dtype.hasobject and value.dtype.isnative:
+    datatype = parameter.datatype
+    dtype = value.dtype if isinstance(value, np.generic | np.ndarray) and not value.ndim else None
+    if dtype is not None and _passes_as_it_is(datatype, dtype):
         return bytes(value.tobytes())
-    cause = (
-        f"is '{parameter.declaration}', which the driver does not resolve"
-        if parameter.declaration
-        else "has no type on record, as the kernel was built without -cl-kernel-arg-info"
-    )
-    raise ArgumentError(
-        f"{parameter.label} {cause}, so {type(value).__name__} cannot be converted. "
-        "Pass a NumPy scalar of the exact type, such as np.float32(2)."
-    )
+    if datatype.element is not None and datatype.lanes == 1:
+        return _pack_number(parameter, datatype.element, value)
+    found = f"a {type(value).__name__ if dtype is None else dtype_name(dtype)}"
+    if datatype.element is not None:
+        if isinstance(value, complex | np.complexfloating) and datatype.lanes == 2:
+            value, dtype = (value.real, value.imag), None
+        if isinstance(value, tuple | list | np.ndarray) and dtype is None:
+            if len(value) == datatype.lanes:
+                packed = (_pack_number(parameter, datatype.element, item) for item in value)
+                return b"".join(packed).ljust(datatype.size, b"\0")
+            found = f"{len(value)} values"
+        fix = f"a tuple of {datatype.lanes} numbers, or pyopencl.cltypes.make_{datatype}(...)"
+    elif datatype.size:
+        found += "" if dtype is None else f", of {dtype.itemsize} bytes"
+        fix = "a NumPy scalar with the same fields, in native byte order and with align=True"
+    else:
+        cause = (
+            f"is '{parameter.declaration}', which the driver does not resolve"
+            if parameter.declaration
+            else "has no type on record, as the kernel was built without -cl-kernel-arg-info"
+        )
+        raise ArgumentError(
+            f"{parameter.label} {cause}, so {type(value).__name__} cannot be converted. "
+            "Pass a NumPy scalar of the exact type, such as np.float32(2)."
+        )
+    raise ArgumentError(f"{parameter.description}, but got {found}. Pass {fix}.")
+
+
+def _passes_as_it_is(datatype: DataType, dtype: np.dtype[Any]) -> bool:
+    if dtype.hasobject or dtype != dtype.newbyteorder("="):
+        return False
+    if datatype.element is None:
+        return datatype.size in (0, dtype.itemsize)
+    if datatype.size != dtype.itemsize or (datatype.lanes == 1 and dtype.kind in "biuf"):
+        return False
+    if datatype.is_builtin:
+        return element_of(dtype) == datatype.element
+    return not has_other_floats(SCALAR_DTYPES[datatype.element], dtype)
 
 
 def _pack_number(parameter: Parameter, element: str, value: Any) -> bytes:
-    if type(value) in (int, float):
-        try:
-            return PACKERS[element](value)
-        except (struct.error, OverflowError):
-            pass  # The checks below find the cause.
     dtype = SCALAR_DTYPES[element]
-    if is_numpy_scalar(value) and value.dtype.kind in "biuf":
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim and value.dtype.kind in "biuf":
         value = value.item()
     if not isinstance(value, numbers.Real if dtype.kind == "f" else numbers.Integral):
         found = repr(value) if isinstance(value, numbers.Number) else f"a {type(value).__name__}"
         raise ArgumentError(
-            f"{parameter.label} is '{parameter.declaration}', but got {found}. "
+            f"{parameter.description}, but got {found}. "
             f"Pass {'a real number' if dtype.kind == 'f' else 'an integer'}."
         )
     try:
@@ -59,25 +74,6 @@ def _pack_number(parameter: Parameter, element: str, value: Any) -> bytes:
     except (struct.error, OverflowError):
         limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         raise ArgumentError(
-            f"{parameter.label} is '{parameter.declaration}', but {value!r} is out of its range. "
+            f"{parameter.description}, but {value!r} is out of its range. "
             f"Pass a value from {limits.min} to {limits.max}, or widen the parameter."
         ) from None
-
-
-def _pack_vector(parameter: Parameter, element: str, value: Any) -> bytes:
-    # A vector of three takes the room of four.
-    size = SCALAR_DTYPES[element].itemsize * (4 if parameter.count == 3 else parameter.count)
-    found = f"a {type(value).__name__}"
-    if is_numpy_scalar(value):
-        if element_of(value.dtype) == element and value.dtype.itemsize == size:
-            return bytes(value.tobytes())
-        found = f"a {dtype_name(value.dtype)}"
-    elif isinstance(value, tuple | list | np.ndarray):
-        if len(value) == parameter.count:
-            packed = b"".join(_pack_number(parameter, element, item) for item in value)
-            return packed.ljust(size, b"\0")
-        found = f"{len(value)} values"
-    raise ArgumentError(
-        f"{parameter.label} is '{parameter.declaration}', but got {found}. Pass a tuple of "
-        f"{parameter.count} numbers, or pyopencl.cltypes.make_{parameter.declaration}(...)."
-    )

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import enum
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import pyopencl as cl
 
-from ..layout import SCALAR_DTYPES
+from ..engine.compiler import DriverKernel
+from ..engine.core import Engine
+from ..engine.handles import Handle, pitch_of
+from .building import PLACEHOLDER
+from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType, misreading
 from .geometry import GroupLimits
-
-# The name of the parameter that a build may add to a kernel that has none.
-PLACEHOLDER = "clmem_placeholder"
-_TYPE = re.compile(r"(?P<element>[a-z]+?)(?P<count>2|3|4|8|16)?")
 
 
 class Kind(enum.Enum):
@@ -27,78 +27,94 @@ class Kind(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-@dataclass(frozen=True)
-class Parameter:
-    index: int
+class Parameter(NamedTuple):
+    position: int
     # How an error begins: "scale(): argument 2 'y'".
     label: str
     kind: Kind = Kind.UNKNOWN
     declaration: str = ""
-    # The OpenCL scalar type, of the vector too. None for typedefs, structs and void.
-    element: str | None = None
-    count: int = 1
     is_written: bool = True
+    # Of the value, or of what the pointer points to.
+    type_name: str = ""
+    datatype: DataType = DataType()
 
-    def takes(self, element: str | None) -> bool:
-        """Return whether a buffer of this scalar type may be passed. Bytes go with anything."""
-        return self.element is None or element in (self.element, "uchar")
+    @property
+    def description(self) -> str:
+        """How an error begins that says what was wanted."""
+        is_resolved = self.datatype.size and not self.datatype.is_builtin
+        meaning = f", where {self.type_name} is {self.datatype}" if is_resolved else ""
+        return f"{self.label} is '{self.declaration}'{meaning}"
+
+    def misreading(self, handle: Handle) -> str | None:
+        row = handle.shape[-1] if len(handle.shape) > 1 and not pitch_of(handle) else 0
+        return misreading(self.datatype, handle.dtype, row, "Allocate it with dtype={}")
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     name: str
     context: cl.Context
+    device: cl.Device
     parameters: tuple[Parameter, ...]
     has_placeholder: bool
     limits: GroupLimits
+    # The largest block that each constant parameter takes, or 0 if the driver takes any.
+    constant_share: int
     # On Intel a kernel does not keep its program's handle valid.
     program: cl.Program | None
 
+    @property
+    def unresolved_names(self) -> set[str]:
+        names = {p.type_name for p in self.parameters if not p.datatype.size}
+        return {name for name in names - {"void"} if re.fullmatch(r"[\w ]+", name)}
 
-def read_signature(device: cl.Device, kernel: cl.Kernel, program: cl.Program | None) -> Signature:
-    parameters = tuple(_read_parameter(kernel, index) for index in range(kernel.num_args))
+    def resolved(self, types: Mapping[str, DataType]) -> Signature:
+        known = (p._replace(datatype=types.get(p.type_name, p.datatype)) for p in self.parameters)
+        return self._replace(parameters=tuple(known))
+
+
+def read_signature(
+    engine: Engine, kernel: DriverKernel, name: str, program: cl.Program | None
+) -> Signature:
+    device, traits = engine.device, engine.traits
+    parameters = tuple(_read_parameter(kernel, name, i) for i in range(kernel.argument_count))
     has_placeholder = bool(parameters) and parameters[0].label.endswith(repr(PLACEHOLDER))
+    constants = sum(p.declaration.startswith("constant ") for p in parameters)
+    is_shared = constants and traits.limits_constant_blocks
     return Signature(
-        kernel.function_name,
-        kernel.context,
+        name,
+        engine.context,
+        device,
         () if has_placeholder else parameters,
         has_placeholder,
-        GroupLimits(device, kernel, program),
+        GroupLimits(device, traits, kernel, program),
+        device.max_constant_buffer_size // constants if is_shared else 0,
         program,
     )
 
 
-def _read_parameter(kernel: cl.Kernel, index: int) -> Parameter:
-    label = f"{kernel.function_name}(): argument {index + 1}"
-    info = cl.kernel_arg_info
-    queries = (info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER, info.TYPE_QUALIFIER)
-    try:
-        answers: list[Any] = [kernel.get_arg_info(index, query) for query in queries]
-        access = kernel.get_arg_info(index, info.ACCESS_QUALIFIER)
-    except cl.Error as error:
-        if error.code != cl.status_code.KERNEL_ARG_INFO_NOT_AVAILABLE:
-            raise
+def _read_parameter(kernel: DriverKernel, kernel_name: str, index: int) -> Parameter:
+    label = f"{kernel_name}(): argument {index + 1}"
+    if (info := kernel.argument_info(index)) is None:
         return Parameter(index, label)
-    name, type_name, space, qualifiers = answers
+    name, declared, space, qualifiers, access = info
     label += f" {name!r}"
-    type_name = type_name.strip("\0 ").replace("unsigned ", "u")
-    match = _TYPE.fullmatch(type_name.removesuffix("*").strip())
-    element = match["element"] if match and match["element"] in SCALAR_DTYPES else None
-    count = int(match["count"] or 1) if match and element else 1
-
+    declared = declared.strip("\0 ").replace("unsigned ", "u")
     spaces = cl.kernel_arg_address_qualifier
-    if re.fullmatch(r"(\w+ )?image[123]d\w*_t", type_name):
+    if re.fullmatch(r"(\w+ )?image[123]d\w*_t", declared):
         is_written = access != cl.kernel_arg_access_qualifier.READ_ONLY
-        return Parameter(index, label, Kind.IMAGE, type_name, is_written=is_written)
-    if type_name == "sampler_t":
-        return Parameter(index, label, Kind.SAMPLER, type_name)
+        return Parameter(index, label, Kind.IMAGE, declared, is_written)
+    if declared == "sampler_t":
+        return Parameter(index, label, Kind.SAMPLER, declared)
     if space == spaces.LOCAL:
-        return Parameter(index, label, Kind.LOCAL, f"local {type_name}")
+        return Parameter(index, label, Kind.LOCAL, f"local {declared}")
+
+    type_name = declared.removesuffix("*").strip()
+    datatype = BUILTIN_TYPES.get(type_name) or COMPLEX_TYPES.get(type_name, DataType())
     if space == spaces.PRIVATE:
-        return Parameter(index, label, Kind.VALUE, type_name, element, count)
+        return Parameter(index, label, Kind.VALUE, declared, True, type_name, datatype)
     if space == spaces.CONSTANT:
         prefix = "constant"
     else:
         prefix = "global const" if qualifiers & cl.kernel_arg_type_qualifier.CONST else "global"
-    declaration = f"{prefix} {type_name}"
-    return Parameter(index, label, Kind.POINTER, declaration, element, count, prefix == "global")
+    declared = f"{prefix} {declared}"
+    return Parameter(index, label, Kind.POINTER, declared, prefix == "global", type_name, datatype)

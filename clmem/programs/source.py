@@ -1,37 +1,47 @@
-"""Turns what a user passes to ``build`` into the text that the compiler gets."""
+"""Turns what a user passes to ``build`` into all that the compiler is given."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from ..errors import ArgumentError
-from .includes import paste_includes
+from .headers import Headers, located
 from .textfile import read_text, tidy
+from .tree import UNNAMED, copy_of
 
 # An unquoted folder runs up to the next option, so that it may hold spaces.
 _INCLUDE_OPTION = re.compile(r"""(?<!\S)-I\s*(?:"([^"]*)"|'([^']*)'|(.+?)(?=\s+-\w|\s*$))""")
 _CODE = re.compile(r"[;{\n]|^\s*(?:#|//|/\*)")
 _FILE_NAME = re.compile(r"\.\w{1,6}$|^[\w.~:/\\-]*[/\\][\w.-]*$")
-_LINE_MARK = re.compile(r'#line (\d+) "(.*)"')
-# What NVIDIA's compiler and Oclgrind call the text that they were given.
-_RAW_PLACE = re.compile(r"^(?:<kernel>|input\.cl):(\d+)", re.MULTILINE)
 
 
-def load_source(source: str | os.PathLike[str], options: Sequence[str] = ()) -> str:
-    """OpenCL C with its headers pasted in, so that an edit to any of them changes the result.
+class Source(NamedTuple):
+    """A program as it was when it was read. Equal ones compile alike."""
 
-    A ``str`` is the source itself; a path names its file. ``options`` are read for ``-I``.
-    """
+    text: str
+    options: str
+    # Those of PYOPENCL_BUILD_OPTIONS, which come last.
+    late_options: str
+    # What goes into the tree, and the folders to search there.
+    files: tuple[tuple[Path, str], ...] = ()
+    folders: tuple[Path, ...] = ()
+
+
+def load_source(source: str | os.PathLike[str], given_options: Any) -> Source:
+    """A ``str`` is OpenCL C itself, and a path names its file."""
+    options = _joined(given_options)
+    late = " ".join(os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split())
     if isinstance(source, str):
-        text, path = _checked(tidy(source)), None
-        if "include" not in text and "once" not in text:
-            return text
+        text = _checked(tidy(source))
+        if "include" not in text:
+            return Source(text, _without_spaced_folders(options), late)
+        main = Path.cwd() / UNNAMED
     elif isinstance(source, os.PathLike):
         given = Path(os.fsdecode(source))
-        text, path = read_text(given), given.absolute()
+        text, main = read_text(given), located(given)
         if not text.strip():
             raise ArgumentError(f"'{given}' is empty. Save the kernel's source in it.")
     else:
@@ -39,57 +49,37 @@ def load_source(source: str | os.PathLike[str], options: Sequence[str] = ()) -> 
             f"build(): the source is of type {type(source).__name__}. "
             "Pass OpenCL C as a str, or its file as a pathlib.Path."
         )
-    folders = [Path(_folder(match)) for match in _INCLUDE_OPTION.finditer(_joined(options))]
-    return paste_includes(text, path, folders)
+    named = [*_INCLUDE_OPTION.finditer(options), *_INCLUDE_OPTION.finditer(late)]
+    folders = [Path(os.path.realpath(_folder(option))) for option in named]
+    headers = Headers(main, text, folders, f"{options} {late}")
+    if headers.has_macro_names:
+        folders.append(main.parent)
+        options += "" if " " in str(main.parent) else f" -I {main.parent}"
+    options = _without_spaced_folders(options)
+    if main.name == UNNAMED and len(headers.files) == 1:
+        return Source(text, options, late)
+    files = tuple(sorted(headers.files.items()))
+    return Source(f'#include "{copy_of(main)}"\n', options, late, files, tuple(folders))
 
 
-def compiler_options(options: Sequence[str]) -> list[str]:
-    """``options`` without the ``-I`` folders that have spaces, which drivers split or refuse.
-
-    ``load_source`` has pasted their headers already.
-    """
-
-    def keep(match: re.Match[str]) -> str:
-        return "" if " " in _folder(match) else match[0]
-
-    kept = _INCLUDE_OPTION.sub(keep, _joined(options)).strip()
-    # pyopencl joins the list with spaces, so one item does as well as many.
-    return [kept] if kept else []
-
-
-def own_folder(source: object, text: str) -> list[str]:
-    """An option that lets the compiler find a header beside the file that a macro names."""
-    if isinstance(source, os.PathLike) and re.search(r"#\s*include\s+\w", text):
-        return ["-I", str(Path(os.fsdecode(source)).absolute().parent)]
-    return []
-
-
-def locate_messages(log: str, text: str) -> str:
-    """A build log with real files and lines, also from compilers that ignore ``#line``.
-
-    ``text`` is what ``load_source`` returned.
-    """
-    lines = text.split("\n")
-
-    def locate(place: re.Match[str]) -> str:
-        above = lines[: max(int(place[1]) - 1, 0)]
-        for distance, line in enumerate(reversed(above)):
-            if mark := _LINE_MARK.fullmatch(line):
-                name = re.sub(r"\\(.)", r"\1", mark[2])
-                return f"{name}:{int(mark[1]) + distance}"
-        return place[0]
-
-    return _RAW_PLACE.sub(locate, log)
-
-
-def _joined(options: Sequence[str]) -> str:
-    if isinstance(options, str):
-        return options
+def _joined(options: Any) -> str:
+    try:
+        given = [options] if isinstance(options, str) else list(options or ())
+        words = [os.fspath(word).encode().decode() for word in given]
+    except (AttributeError, TypeError, ValueError):
+        raise ArgumentError(
+            f"build(): options must be strings, such as ['-D', 'N=4'], not {options!r}."
+        ) from None
     # An item of its own after -I is one folder, whatever it looks like.
     return " ".join(
         f'"{word}"' if before == "-I" and " " in word and word[0] not in "\"'" else word
-        for before, word in zip(["", *options], options, strict=False)
+        for before, word in zip(["", *words], words, strict=False)
     )
+
+
+def _without_spaced_folders(options: str) -> str:
+    """Drivers split or refuse them. Their copies in the tree have no spaces."""
+    return _INCLUDE_OPTION.sub(lambda m: "" if " " in _folder(m) else m[0], options).strip()
 
 
 def _folder(option: re.Match[str]) -> str:

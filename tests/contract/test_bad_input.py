@@ -53,7 +53,10 @@ LAUNCHES = {
         lambda s: s.run(s.copy, N, s.floats, s.y),
         r"copy\(\): argument 1 'x' is 'global const int\*'.* float32.\sAllocate .*=np.int32",
     ),
-    "byte order": (lambda s: s.run(s.add, N, s.swapped, 1), "add.*'y'.*>i4.\n.*np.int32"),
+    "byte order": (
+        lambda s: s.run(s.add, N, s.swapped, 1),
+        "add.*'y'.*>i4.*byte order.*\n.*np.int32",
+    ),
     "dtype of In": (lambda s: s.run(s.copy, N, In(FLOATS), s.y), "copy.*'x'.*\n.*astype"),
     "dtype after In": (lambda s: s.run(s.copy, N, In(VALUES), s.floats), "copy.*2 'y'"),
     "bare array": (lambda s: s.run(s.copy, N, VALUES, s.y), "copy.*'x'.*ndarray.*clmem.In"),

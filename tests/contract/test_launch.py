@@ -111,7 +111,7 @@ def test_a_pointer_takes_its_scalar_any_vector_of_it_and_bytes(pool, run, kinds,
 
 
 @pytest.mark.oclgrind
-def test_unresolved_types_take_numpy_scalars_and_any_buffer(pool, run, kinds):
+def test_a_struct_takes_a_numpy_scalar_and_void_any_buffer(pool, run, kinds):
     y, flag = pool.empty(1, ITEM), pool.zeros(1, "S1")
     run(kinds.unresolved, 1, y, np.array((3, 0.5), ITEM), np.float32(2))
     run(kinds.untyped, 1, flag)

@@ -13,7 +13,7 @@ import clmem
 HANDLE = "shape dtype size nbytes capacity_bytes queue release read write read_async write_async"
 ALLOCATORS = "empty zeros upload pitched image"
 MEMORY_POOL = "allocate free_held stop_holding held_blocks active_blocks managed_bytes active_bytes"
-GEOMETRY, ORDER = "local_size=None, global_offset=None", "queue=None, wait_for=None"
+GEOMETRY, ORDER = "local_size=None, global_offset=None, round_up=False", "queue=None, wait_for=None"
 LIMITS = "limit=None, host_limit=None"
 CLASSES = {
     "Pool": f"""{ALLOCATORS} queue context alignment limit host_limit scope build run stats trim
@@ -23,7 +23,7 @@ CLASSES = {
     "Image": f"{HANDLE} format",
     "Scope": f"{ALLOCATORS} keep",
     "Program": "",
-    "Kernel": "name",
+    "Kernel": "name max_group_size",
     "In": "",
     "Out": "",
     "InOut": "",

@@ -66,3 +66,22 @@ def test_a_round_enters_at_most_four_python_functions(
             out = host.empty(size, np.float32) if turn % 2 else None
             entered = functions_entered(one_round, array, out)
             assert len(entered) <= 4, (size, entered)
+
+
+def test_typedefs_structs_and_rounding_stay_in_the_engine(make_pool):
+    source = """
+    typedef float real;
+    typedef uint u32;
+    typedef struct { int a, b; } pair;
+    kernel void k(global real *a, global u32 *b, global pair *c, global float2 *d, real e) {}
+    """
+    pool = make_pool(check=False)
+    buffers = [pool.empty(4, dtype) for dtype in ("f4", "f4", "i4,i4", "c8")]
+
+    def launch(kernel):
+        pool.run(kernel, 100, *buffers, 2.5, round_up=True)
+
+    kernel = pool.build(source).k
+    launch(kernel)
+    with collector_off():
+        assert not functions_entered(launch, kernel)

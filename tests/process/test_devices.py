@@ -242,3 +242,24 @@ def test_info_lists_devices_even_if_none_works(device, monkeypatch, capsys):
     with pytest.raises(DeviceError):
         info.main(argparse.Namespace())
     assert "compiles: no (unknown target CPU)" in capsys.readouterr().out
+
+
+@needs_pocl
+def test_a_kernel_runs_on_every_device_of_its_context_as_it_was_built(tmp_path):
+    (tmp_path / "real.h").write_text("typedef float real;")
+    (tmp_path / "put.cl").write_text(
+        '#include "real.h"\nkernel void put(global real *y, real a) { *y = a; }'
+    )
+    code = f"""
+import pathlib, pyopencl as cl, clmem
+context = cl.Context(cl.get_platforms()[0].get_devices())
+first, second = (clmem.Pool(cl.CommandQueue(context, device)) for device in context.devices)
+put = first.build(pathlib.Path({str(tmp_path)!r}, "put.cl")).put
+pathlib.Path({str(tmp_path)!r}, "real.h").unlink()
+for value, pool in enumerate([second, first, second]):
+    y = pool.zeros(1, "f4")
+    pool.run(put, 1, y, value + 0.5)
+    print(y.read()[0])
+"""
+    settings = {"OCL_ICD_VENDORS": str(POCL_ICD), "POCL_DEVICES": "pthread pthread"}
+    assert run(code, os.environ | settings).split() == ["0.5", "1.5", "2.5"]

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-import warnings
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,12 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem.devices import default_queue
 from clmem.errors import ArgumentError
 from clmem.programs.shipped import kernel_path
-from clmem.programs.source import compiler_options, load_source, locate_messages
+from clmem.programs.source import load_source
+
+# Some compilers write to the log even when all is well.
+pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
 
 KERNEL = "kernel void answer(global int *out) { *out = VALUE; }\n"
 VALUE = "// Größe, in µm\n#define VALUE \\\n    42\n"
@@ -31,28 +33,31 @@ SAVERS = {
     "utf-16-be": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "ctrl-z": lambda text: text.encode() + b"\x1a",
+    "padded": lambda text: text.encode() + bytes(512),
 }
 
 
-@pytest.fixture(scope="module")
-def compiler_queue():
-    return default_queue()
+@pytest.fixture
+def answer(pool):
+    def build_and_run(source, options=()):
+        result = np.zeros(1, np.int32)
+        pool.run(pool.build(source, options).answer, 1, clmem.Out(result))
+        return result[0]
+
+    return build_and_run
 
 
 @pytest.fixture
-def answer(compiler_queue):
-    def build_and_run(source, options=()):
-        program = cl.Program(compiler_queue.context, load_source(source, options))
-        with warnings.catch_warnings():
-            # Some compilers write to the log even when all is well.
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            program.build(compiler_options(options), cache_dir=False)
+def plain_answer(pool):
+    """The same through pyopencl alone, or None if that does not build it."""
+
+    def build_and_run(text, options=()):
+        try:
+            program = cl.Program(pool.context, text).build(list(options), cache_dir=False)
+        except cl.Error:
+            return None
         result = np.zeros(1, np.int32)
-        out = cl.Buffer(compiler_queue.context, cl.mem_flags.WRITE_ONLY, result.nbytes)
-        kernel = cl.Kernel(program, "answer")
-        kernel.set_arg(0, out)
-        cl.enqueue_nd_range_kernel(compiler_queue, kernel, (1,), None)
-        cl.enqueue_copy(compiler_queue, result, out)
+        pool.run(cl.Kernel(program, "answer"), 1, clmem.Out(result))
         return result[0]
 
     return build_and_run
@@ -73,11 +78,28 @@ def save(tmp_path):
 def test_every_way_of_saving_gives_the_same_text(save, saver):
     def load(saver):
         save("value.h", VALUE, saver)
-        return load_source(save("main.cl", f'/* é */\n#include "value.h"\n{KERNEL}', saver))
+        return load_source(save("main.cl", f'/* é */\n#include "value.h"\n{KERNEL}', saver), ())
 
-    text = load(saver)
-    assert VALUE in text
-    assert text == load("utf-8")
+    source = load(saver)
+    assert VALUE in dict(source.files).values()
+    assert source == load("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "comment"),
+    [
+        ("shift_jis", "配列の各要素を計算するカーネルです"),
+        ("gbk", "这个内核计算数组的每个元素"),
+        ("cp1251", "это ядро вычисляет каждый элемент"),
+        ("utf-16-le", "配列の各要素を計算するカーネルです"),
+        ("utf-16-be", "这个内核计算数组的每个元素"),
+    ],
+)
+def test_comments_in_any_script_leave_the_code_alone(tmp_path, encoding, comment):
+    for spaces in range(4):
+        path = tmp_path / "main.cl"
+        path.write_bytes(f"// {comment}{' ' * spaces}\n{KERNEL}".encode(encoding))
+        assert load_source(path, ()).files[0][1].endswith(f"\n{KERNEL}")
 
 
 @pytest.mark.oclgrind
@@ -103,7 +125,6 @@ def test_guarded_headers_may_all_include_each_other(save, answer, guard):
         save(f"h{n}.h", guard.format(f"H{n}", f"{includes}enum {{ v{n} = {n} }};"))
     main = save("main.cl", f"{includes}#define VALUE v1 + v19\n{KERNEL}")
     assert answer(main) == 20
-    assert load_source(main).count("enum") == 20
 
 
 @pytest.mark.parametrize("guard", ["#pragma once\n{}", "#ifndef V\n#define V\n{}\n#endif"])
@@ -125,10 +146,10 @@ def test_a_file_may_include_itself_as_a_template(save, answer):
     assert answer(save("main.cl", main)) == 42
 
 
-def test_an_unguarded_cycle_names_the_fix(save, answer):
+def test_an_unguarded_cycle_is_an_error(save, answer):
     save("a.h", '#include "b.h"')
     save("b.h", '#include "a.h"')
-    with pytest.raises(cl.RuntimeError, match=r"a\.h' includes itself without end. Add #pragma"):
+    with pytest.raises(clmem.BuildError, match=r"[ab]\.h\W1\b.*nested too deep"):
         answer(save("main.cl", f'#include "a.h"\n{VALUE}{KERNEL}'))
 
 
@@ -158,32 +179,136 @@ def test_include_folders_may_have_spaces(save, answer, form):
 
 def test_other_options_reach_the_compiler():
     options = ["-D", "A=1", "-I", "a b", "-Iplain", "-cl-mad-enable"]
-    assert compiler_options(options)[0].split() == ["-D", "A=1", "-Iplain", "-cl-mad-enable"]
+    kept = load_source(KERNEL, options).options
+    assert kept.split() == ["-D", "A=1", "-Iplain", "-cl-mad-enable"]
 
 
-def test_pyopencls_own_headers_are_left_to_the_compiler(save):
-    line = "#include <pyopencl-complex.h>\n"
-    assert line in load_source(save("main.cl", line + KERNEL))
-
-
-def test_an_edited_header_changes_the_text(save):
-    main = save("main.cl", f'#include "value.h"\n{KERNEL}')
-    save("value.h", "#define VALUE 1")
-    before = load_source(main)
-    save("value.h", "#define VALUE 2")
-    assert load_source(main) != before
+NAMINGS = {
+    "quotes": ('#include "value.h"', "value.h"),
+    "brackets": ("#include <value.h>", "searched/value.h"),
+    "comments": ('/*\n*/ # /**/ include /**/ \\\n "value.h"', "value.h"),
+    "parent": ('#include "../value.h"', "../value.h"),
+    "absolute": ('#include "{}/value.h"', "value.h"),
+    "odd name": ('#include "100% a:b/value.h"', "100% a:b/value.h"),
+    "__has_include": ('#if __has_include("value.h")\n#include "value.h"\n#endif', "value.h"),
+    "macro": ('#define NAME "sub/value.txt"\n#include NAME', "sub/value.txt"),
+    "macro, parent": ('#define NAME "../value.h"\n#include NAME', "../value.h"),
+    "option": ("#include OPTION", "searched/value.h"),
+    "stringified": ("#define S(x) #x\n#include S(sub/value.h)", "sub/value.h"),
+    "pasted": ("#define S(x) #x\n#define N(x) S(val##x.h)\n#include N(ue)", "value.h"),
+}
 
 
 @pytest.mark.oclgrind
-def test_messages_name_the_real_file_and_line(save, answer):
+@pytest.mark.parametrize("naming", NAMINGS)
+def test_a_header_is_found_however_it_is_named_and_an_edit_is_seen(pool, save, answer, naming):
+    include, name = NAMINGS[naming]
+    folder = save("main.cl", "").parent
+    main = save("main.cl", f"{include.format(folder)}\n{KERNEL}")
+    options = ["-I", folder / "searched", "-DOPTION=<value.h>"]
+    for value in (1, 2):
+        save(name, f"#define VALUE {value}")
+        assert answer(main, options) == value
+        assert pool.build(main, options) is pool.build(main, options)
+
+
+def test_a_header_that_appears_is_seen(save, answer):
+    test = '#if __has_include("v.h")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n'
+    main = save("main.cl", test + KERNEL)
+    assert answer(main) == 1
+    save("v.h", "")
+    assert answer(main) == 2
+
+
+def test_a_header_is_also_looked_for_beside_the_includers_includer(save, answer):
+    save("value.h", VALUE)
+    save("lib/outer.h", '#include "value.h"')
+    assert answer(save("main.cl", f'#include "lib/outer.h"\n{KERNEL}')) == 42
+
+
+def test_links_keep_pragma_once_and_their_own_neighbours(save, answer):
+    real = save("real/once.h", "#pragma once\nenum { ONCE = 40 };")
+    folder = real.parent.parent
+    (folder / "alias").symlink_to(real.parent)
+    (folder / "alias.h").symlink_to(real)
+    (folder / "outer.h").symlink_to(save("real/outer.h", '#include "two.h"'))
+    save("two.h", "#define VALUE ONCE + 2")
+    names = ("real/once.h", "alias/once.h", "alias.h", "outer.h")
+    assert answer(save("main.cl", "".join(f'#include "{n}"\n' for n in names) + KERNEL)) == 42
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(
+    "text",
+    [
+        '#include "v.h"',
+        "#include <v.h>",
+        '#include "both.h"',
+        "#include <both.h>",
+        "#include <next.h>",
+        '#define NAME "v.h"\n#include NAME',
+        '#line 100 "other.cl"\n#include "line.h"\nenum { VALUE = __LINE__ + LINE };',
+        '#define DEPTH 0\n#include "self.h"',
+        '/* \x07 */\n#include "bell.h"',
+    ],
+)
+def test_includes_mean_what_they_do_in_pyopencl(tmp_path, monkeypatch, answer, plain_answer, text):
+    deeper = "#elif DEPTH == {}\n#undef DEPTH\n#define DEPTH {}\n#include <self.h>\n".format
+    steps = "".join(deeper(depth, depth + 1) for depth in range(5))
+    files = {
+        "v.h": "#define VALUE 1",
+        "both.h": "#define VALUE 2",
+        "a/both.h": "#define VALUE 3",
+        "a/next.h": "#include_next <next.h>\n#define VALUE NEXT",
+        "b/next.h": "#define NEXT 4",
+        "line.h": "\nenum { LINE = __LINE__ };",
+        "b/self.h": f"#if DEPTH == 5\n#define VALUE 5\n{steps}#endif",
+        "bell.h": "#define VALUE 7 // \x07",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    monkeypatch.chdir(tmp_path)
+    source, options = f"{text}\n{KERNEL}", ["-I", "a", "-I", str(tmp_path / "b")]
+    found = answer(source, options)
+    assert found > 0
+    assert plain_answer(source, options) in (found, None)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("is_file", [True, False])
+def test_messages_name_the_real_file_and_line(pool, save, monkeypatch, is_file):
     save("long.h", "\n" * 50)
-    save("wrong.h", "#pragma once\n\nconstant int a = first_mistake;\n")
-    main = '#include "wrong.h"\n#if 0\n#include "long.h"\n#endif\nconstant int b = second_mistake;'
-    with pytest.raises(cl.RuntimeError) as caught:
-        answer(save("main.cl", main))
-    log = locate_messages(str(caught.value), load_source(save("main.cl", main)))
-    assert re.search(r"wrong\.h\W3\b.*first_mistake", log)
-    assert re.search(r"main\.cl\W5\b.*second_mistake", log)
+    header = save("wrong.h", "#pragma once\n\nconstant int a = first_mistake;\n")
+    text = '#include "wrong.h"\n#if 0\n#include "long.h"\n#endif\nconstant int b = second_mistake;'
+    main = save("main.cl", text)
+    monkeypatch.chdir(main.parent)
+    with pytest.raises(clmem.BuildError) as caught:
+        pool.build(main if is_file else text)
+    log, name = caught.value.log, str(main) if is_file else "<source>"
+    assert re.search(rf"{re.escape(str(header))}\W3\b.*first_mistake", log)
+    assert re.search(rf"{re.escape(name)}\W5\b.*second_mistake", log)
+    assert "clmem-" not in log
+
+
+def test_a_header_that_is_not_text_is_named(pool, save):
+    save("junk.h", "\x01\x02\x03", "utf-8")
+    with pytest.raises(clmem.BuildError, match=r"junk\.h.* holds binary data"):
+        pool.build(save("main.cl", '#include "junk.h"'))
+
+
+@pytest.mark.parametrize("name", ["temporary", "temporary files"])
+def test_the_copies_are_gone_after_a_build(tmp_path, monkeypatch, pool, save, answer, name):
+    save("value.h", VALUE)
+    main = save("main.cl", f'#include "value.h"\n{KERNEL}')
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
+    with pytest.raises(clmem.BuildError, match="Set TMPDIR"):
+        pool.build(main)
+    (tmp_path / name).mkdir()
+    assert answer(main) == 42
+    with pytest.raises(clmem.BuildError, match="main.cl"):
+        pool.build(main, "-D out=1")
+    assert not list((tmp_path / name).iterdir())
 
 
 @pytest.mark.parametrize(
@@ -200,7 +325,7 @@ def test_a_file_that_is_not_source_is_refused(tmp_path, content, message):
     path = tmp_path / "odd.cl"
     path.write_bytes(content)
     with pytest.raises(ArgumentError, match=rf"odd\.cl.*{message}"):
-        load_source(path)
+        load_source(path, ())
 
 
 @pytest.mark.parametrize(
@@ -219,7 +344,7 @@ def test_a_file_that_is_not_source_is_refused(tmp_path, content, message):
 )
 def test_a_bad_source_names_its_cause(source, message):
     with pytest.raises(ArgumentError, match=message):
-        load_source(source)
+        load_source(source, ())
 
 
 def test_every_shipped_kernel_is_found():
@@ -232,12 +357,6 @@ def test_every_shipped_kernel_is_found():
         kernel_path("missing")
 
 
-def pools_answer(pool, source, options=()):
-    result = np.zeros(1, np.int32)
-    pool.run(pool.build(source, options).answer, 1, clmem.Out(result))
-    return result[0]
-
-
 def test_source_with_no_kernel_builds_and_says_so_when_asked(pool):
     program = pool.build("int helper(void) { return 1; }")
     with pytest.raises(ArgumentError, match="no kernel 'helper'"):
@@ -245,25 +364,17 @@ def test_source_with_no_kernel_builds_and_says_so_when_asked(pool):
 
 
 @pytest.mark.parametrize("options", ["-D VALUE='*'", '-D VALUE="40 + 2"'])
-def test_quotes_in_an_option_string_reach_the_compiler(pool, answer, options):
+def test_quotes_in_an_option_string_reach_the_compiler(pool, answer, plain_answer, options):
     # Drivers differ in what they make of quotes, so plain pyopencl sets the standard.
-    try:
-        expected = answer(KERNEL, [options])
-    except cl.Error:
+    if plain_answer(KERNEL, [options]) is None:
         with pytest.raises(clmem.BuildError):
             pool.build(KERNEL, options)
     else:
-        assert pools_answer(pool, KERNEL, options) == expected == 42
+        assert answer(KERNEL, options) == 42
 
 
 @pytest.mark.parametrize("form", ["list", "quoted string"])
-def test_an_include_folder_may_look_as_if_it_held_an_option(pool, save, form):
+def test_an_include_folder_may_look_as_if_it_held_an_option(answer, save, form):
     folder = save("kernels -v2/value.h", VALUE).parent
     options = ["-I", str(folder)] if form == "list" else f'-I "{folder}"'
-    assert pools_answer(pool, '#include "value.h"\n' + KERNEL, options) == 42
-
-
-def test_a_header_that_a_macro_names_is_found_beside_the_file(pool, tmp_path):
-    (tmp_path / "value.h").write_text("#define VALUE 42\n")
-    (tmp_path / "main.cl").write_text('#define HEADER "value.h"\n#include HEADER\n' + KERNEL)
-    assert pools_answer(pool, tmp_path / "main.cl") == 42
+    assert answer('#include "value.h"\n' + KERNEL, options) == 42
