@@ -3,15 +3,16 @@
     pip install --no-deps --target packages pyFAI silx gputools
     python benchmarks/sources.py packages
 
-Many of the files need macros that their package defines. Each name that the compiler misses is
-defined here, if that helps pyopencl. The exit status is 1 if clmem refuses a file that pyopencl
-builds, or finds other kernels in it.
+Many of the files need macros that their package defines, so each name that the compiler misses is
+given a value. The exit status is 1 if clmem refuses a file that pyopencl builds, or finds other
+kernels in it.
 """
 
 import argparse
 import collections
 import re
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -32,9 +33,9 @@ def plain_kernels(context, path, options):
         return set()
 
 
-def build_plainly(context, path):
+def build_plainly(context, path, stubs):
     """Return the options and the kernels' names, or None if it does not build."""
-    options = ["-I", str(path.parent)]
+    options = ["-I", str(path.parent), "-I", stubs]
     while True:
         try:
             return options, plain_kernels(context, path, options)
@@ -46,9 +47,9 @@ def build_plainly(context, path):
             options += more
 
 
-def compare(pool, path, totals):
+def compare(pool, path, stubs, totals):
     totals["files"] += 1
-    if (plain := build_plainly(pool.context, path)) is None:
+    if (plain := build_plainly(pool.context, path, stubs)) is None:
         return
     options, names = plain
     totals["pyopencl"] += 1
@@ -75,8 +76,12 @@ def main():
     print(pool.queue.device.name.strip())
     for name, paths in files.items():
         totals = collections.Counter()
-        for path in paths:
-            compare(pool, path, totals)
+        with tempfile.TemporaryDirectory() as stubs:
+            # pyFAI does not ship this header. It drops the include, and puts silx's file first.
+            doubleword = next((folder / "silx").rglob("doubleword.cl")).absolute()
+            Path(stubs, "for_eclipse.h").write_text(f'#pragma once\n#include "{doubleword}"\n')
+            for path in paths:
+                compare(pool, path, stubs, totals)
         print(
             f"{name}: of {totals['files']} files pyopencl builds {totals['pyopencl']}, and clmem "
             f"{totals['clmem']} of those, with {totals['kernels']} kernels"
