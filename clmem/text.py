@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
-
 from charset_normalizer import from_bytes
 
 # What counts in these files is ASCII, so Latin-1 does for any other code page.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-_WHOLE_CHARACTERS = re.compile(rb"(?:....)*(?<![\x80-\xff])", re.DOTALL)
 
 
 def encoding_of(start: bytes) -> str:
     """Return the encoding of a file that starts with these bytes, and may be cut or padded."""
-    sample = _WHOLE_CHARACTERS.findall(start.rstrip(b"\0"))[0]
+    ends = range(len(start.rstrip(b"\0")) // 4 * 4, 0, -4)
+    whole_characters = start[: next((end for end in ends if start[end - 1] < 0x80), 0)]
     matches = from_bytes(
-        sample,
+        whole_characters,
         cp_isolation=_ENCODINGS,
         # Code is not prose: none is too odd, and it is in no language.
         threshold=100,

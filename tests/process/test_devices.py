@@ -245,7 +245,7 @@ def test_info_lists_devices_even_if_none_works(device, monkeypatch, capsys):
 
 
 @needs_pocl
-def test_a_kernel_runs_on_every_device_of_its_context_as_it_was_built(tmp_path):
+def test_a_kernel_runs_on_every_device_of_its_context_as_it_was_built(pocl, tmp_path):
     (tmp_path / "real.h").write_text("typedef float real;")
     (tmp_path / "put.cl").write_text(
         '#include "real.h"\nkernel void put(global real *y, real a) { *y = a; }'
@@ -261,5 +261,4 @@ for value, pool in enumerate([second, first, second]):
     pool.run(put, 1, y, value + 0.5)
     print(y.read()[0])
 """
-    settings = {"OCL_ICD_VENDORS": str(POCL_ICD), "POCL_DEVICES": "pthread pthread"}
-    assert run(code, os.environ | settings).split() == ["0.5", "1.5", "2.5"]
+    assert run(code, pocl | {"POCL_DEVICES": "pthread pthread"}).split() == ["0.5", "1.5", "2.5"]

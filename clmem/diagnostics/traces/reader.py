@@ -32,7 +32,7 @@ def read_trace(path: str | os.PathLike[str], warn: Callable[[str], object]) -> I
     """Yield a trace's operations, or raise `TraceError`. `warn` hears of a cut-off last row."""
     name = os.fsdecode(path)
     try:
-        with io.BufferedReader(io.FileIO(name), 1 << 16) as file:
+        with io.BufferedReader(io.FileIO(name), 1 << 13) as file:
             table = Table(file, name)
             rows = _Rows(table)
             for cells in table:
