@@ -10,18 +10,20 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "
 
 def encoding_of(start: bytes) -> str:
     """Return the encoding of a file that starts with these bytes, and may be cut or padded."""
-    ends = range(len(start.rstrip(b"\0")) // 4 * 4, 0, -4)
-    whole_characters = start[: next((end for end in ends if start[end - 1] < 0x80), 0)]
+    ends = (end for end in range(len(start) // 4 * 4, 0, -4) if start[end - 2 : end].isascii())
     matches = from_bytes(
-        whole_characters,
+        start[: next(ends, None)],
         cp_isolation=_ENCODINGS,
         # Code is not prose: none is too odd, and it is in no language.
         threshold=100,
         language_threshold=1,
         preemptive_behaviour=False,
     )
-    # Taken for UTF-16, code with Japanese comments can look like better text, but has no ASCII.
-    return max(matches, key=lambda match: any(map(str.isascii, str(match)))).encoding
+    return max(matches, key=lambda match: _likeness_to_code(str(match).rstrip("\0"))).encoding
+
+
+def _likeness_to_code(text: str) -> tuple[bool, bool, int]:
+    return "\0" not in text, "\n" in text, sum(map(str.isascii, text))
 
 
 def without_marks(text: str) -> str:

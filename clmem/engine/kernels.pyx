@@ -94,8 +94,11 @@ cdef class CompiledKernel:
         cdef int axis, count = read_sizes(geometry.sizes, sizes, 0)
         cdef double items = 1, group = 1
         cdef size_t rest
-        geometry.dimensions, geometry.has_offset = count, offset is not None
-        geometry.has_local = local is not None or rounds or self.required[0] != 0
+        for axis in range(count):
+            items *= geometry.sizes[axis]
+        geometry.dimensions, geometry.is_empty = count, items == 0
+        geometry.has_local = local is not None or (items != 0 and (rounds or self.required[0] != 0))
+        geometry.has_offset = offset is not None
         geometry.local[0] = geometry.local[1] = geometry.local[2] = 1
         if not count or (local is not None and read_sizes(geometry.local, local, 1) != count):
             return False
@@ -103,18 +106,16 @@ cdef class CompiledKernel:
             return False
         if local is None and geometry.has_local:
             self.pick_group(geometry)
-        for axis in range(count):
-            items *= geometry.sizes[axis]
+        for axis in range(count if geometry.has_local else 0):
             group *= geometry.local[axis]
-            rest = geometry.sizes[axis] % geometry.local[axis] if geometry.has_local else 0
+            rest = geometry.sizes[axis] % geometry.local[axis]
             if rest and rounds:
                 geometry.sizes[axis] += geometry.local[axis] - rest
             elif rest and self.must_divide:
                 return False
-        for axis in range(3 if self.required[0] else 0):
+        for axis in range(3 if geometry.has_local and self.required[0] else 0):
             if geometry.local[axis] != self.required[axis]:
                 return False
-        geometry.is_empty = items == 0
         return self.fits and items <= largest_size and group <= self.most_items
 
     cdef void pick_group(self, Geometry *geometry) noexcept:

@@ -116,7 +116,8 @@ class Arguments:
             return self._memory(parameter, value)
         if isinstance(value, cl.LocalMemory):
             _require(parameter, Kind.LOCAL, value)
-            if not 0 < value.size <= (most := self._engine.device.local_mem_size):
+            most = self._engine.device.local_mem_size
+            if not 0 < value.size <= most:
                 raise ArgumentError(
                     f"{parameter.label} asks for {value.size} bytes of local memory. "
                     f"Ask for 1 to {most}."

@@ -52,7 +52,7 @@ def _compile(
             flags = " ".join([*map(_include_option, copies), flags])
             text = source.text.replace(tree.ROOT, root)
             program, log, refusal = compiler.build(context, device, text, flags)
-        log = tree.with_real_paths(log, root)
+        log = tree.with_real_paths(log, root, main=text.split('"')[1])
     else:
         program, log, refusal = compiler.build(context, device, source.text, flags)
     if isinstance(refusal, DriverShortageError):

@@ -44,6 +44,12 @@ def misreading(datatype: DataType, dtype: Dtype, row: int, fix: str) -> str | No
     """
     native, held = dtype.newbyteorder("="), dtype_name(dtype)
     scalar = SCALAR_DTYPES.get(datatype.element or "")
+    if datatype.lanes == 3 and dtype.itemsize * (row if row == 3 else 1) * 4 == 3 * datatype.size:
+        return (
+            f"rows of three, in {datatype.size * 3 // 4} bytes each, and a {datatype} takes "
+            f"{datatype.size}.\nPad the rows to four, or declare '{datatype.element}*' and use "
+            "vload3 and vstore3."
+        )
     if scalar is not None and _has_other_elements(datatype, scalar, native):
         is_complex = dtype.kind == "c" and datatype.lanes == 2 and scalar.char in "fd"
         wanted = np.result_type(scalar, np.complex64) if is_complex else scalar
@@ -51,17 +57,12 @@ def misreading(datatype: DataType, dtype: Dtype, row: int, fix: str) -> str | No
     if dtype != native and datatype.size > 1:
         wanted_name = "dtype.newbyteorder('=')" if dtype.names else f"np.{native.name}"
         return f"{held}, whose byte order is not the device's.\n{fix.format(wanted_name)}."
-    if datatype.lanes == 3 and dtype.itemsize * (row if row == 3 else 1) * 4 == 3 * datatype.size:
-        return (
-            f"rows of three, in {datatype.size * 3 // 4} bytes each, and a {datatype} takes "
-            f"{datatype.size}.\nPad the rows to four, or declare '{datatype.element}*' and use "
-            "vload3 and vstore3."
-        )
     is_record = dtype.names is not None and element_of(dtype) is None
     if is_record and scalar is None and 1 < datatype.size != dtype.itemsize:
         return (
             f"{held}, of {dtype.itemsize} bytes.\nGive the dtype the struct's fields, "
-            "with align=True or pyopencl.tools.match_dtype_to_c_struct."
+            "vectors as pyopencl.cltypes, and lay it out with align=True or "
+            "pyopencl.tools.match_dtype_to_c_struct."
         )
     return None
 

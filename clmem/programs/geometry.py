@@ -78,7 +78,7 @@ class GroupLimits:
                 f"{name}() would take {total} bytes of local memory in all, but the device has "
                 f"{self._most_local_bytes}. Ask for less."
             )
-        if local is None and not any(self.required):
+        if local is None and not (any(self.required) and all(sizes)):
             return
         subject = f"local_size {local}" if local else f"the required group size {self.required}"
         group = local or self.required[: len(sizes)]

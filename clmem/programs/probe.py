@@ -54,7 +54,9 @@ def resolve(
         kernel = DriverKernel(program, f"clmem_probe_{index}")
         size, code, _ = kernel.group_info(device, cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE)
         if size:
-            known = dict(enumerate(_KNOWN.values(), 2)).get(code, DataType())
+            named = COMPLEX_TYPES.get(name, DataType())
+            struct = named if named.size == size - 1 else DataType()
+            known = dict(enumerate(_KNOWN.values(), 2)).get(code, struct)
             types[name] = DataType(known.element, known.lanes, size - 1)
     return types
 

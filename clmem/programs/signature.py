@@ -64,7 +64,7 @@ class Signature(NamedTuple):
 
     @property
     def unresolved_names(self) -> set[str]:
-        names = {p.type_name for p in self.parameters if not p.datatype.size}
+        names = {p.type_name for p in self.parameters if not p.datatype.is_builtin}
         return {name for name in names - {"void"} if re.fullmatch(r"[\w ]+", name)}
 
     def resolved(self, types: Mapping[str, DataType]) -> Signature:

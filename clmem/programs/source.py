@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import ArgumentError
-from .headers import Headers, located
+from .headers import INCLUDE, Headers, located, working_directory
 from .textfile import read_text, tidy
 from .tree import UNNAMED, copy_of
 
@@ -36,9 +36,9 @@ def load_source(source: str | os.PathLike[str], given_options: Any) -> Source:
     late = " ".join(os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split())
     if isinstance(source, str):
         text = _checked(tidy(source))
-        if "include" not in text:
+        if not INCLUDE.search(text):
             return Source(text, _without_spaced_folders(options), late)
-        main = Path.cwd() / UNNAMED
+        main = working_directory() / UNNAMED
     elif isinstance(source, os.PathLike):
         given = Path(os.fsdecode(source))
         text, main = read_text(given), located(given)
@@ -52,12 +52,10 @@ def load_source(source: str | os.PathLike[str], given_options: Any) -> Source:
     named = [*_INCLUDE_OPTION.finditer(options), *_INCLUDE_OPTION.finditer(late)]
     folders = [Path(os.path.realpath(_folder(option))) for option in named]
     headers = Headers(main, text, folders, f"{options} {late}")
-    if headers.has_macro_names:
+    if headers.macros:
         folders.append(main.parent)
         options += "" if " " in str(main.parent) else f" -I {main.parent}"
     options = _without_spaced_folders(options)
-    if main.name == UNNAMED and len(headers.files) == 1:
-        return Source(text, options, late)
     files = tuple(sorted(headers.files.items()))
     return Source(f'#include "{copy_of(main)}"\n', options, late, files, tuple(folders))
 

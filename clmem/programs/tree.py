@@ -30,13 +30,16 @@ def copy_of(path: Path) -> str:
     return f"{ROOT}/{name.lstrip('/')}"
 
 
-def with_real_paths(log: str, root: str) -> str:
+def with_real_paths(log: str, root: str, main: str) -> str:
     def real_path(match: re.Match[str]) -> str:
         path = Path("/", unquote(match[1]))
         return UNNAMED if path.name == UNNAMED else str(path)
 
     # What the compiler was given is one line, which includes the main file.
     log = re.sub(r"(?m)^In file included from [^/\\\n]*:1:\n", "", log)
+    log = re.sub(
+        r"(?m)(?:^[^/\\\s:]+|\S*/tempfile_\w+\.cl):1:\d+:", lambda _: f"{main} (end):", log
+    )
     return re.sub(rf"""{re.escape(root)}/([^\s:"']*)""", real_path, log)
 
 

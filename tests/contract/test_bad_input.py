@@ -88,6 +88,7 @@ LAUNCHES = {
     "short vector": (lambda s: special(s, pair=(1,)), "special.*'pair'.*tuple of 2"),
     "number for struct": (lambda s: special(s, thing=1), "special.*'thing'.*NumPy scalar"),
     "number for local": (lambda s: special(s, spare=4), "special.*'spare'.*LocalMemory"),
+    "no local": (lambda s: special(s, spare=cl.LocalMemory(0)), "special.*'spare'.*Ask for 1 "),
     "huge local": (lambda s: special(s, spare=cl.LocalMemory(2**40)), "special.*'spare'.*Ask for"),
     "local in all": (too_much_local_memory, "two_locals.*local memory in all.*Ask for less"),
     "Out on Out": (lambda s: overlapping_outputs(s, Out, Out), "'z' and argument 1 .*overlap"),

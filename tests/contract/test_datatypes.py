@@ -90,6 +90,7 @@ def first_byte(pool, kernel, argument):
         ("float3", (4, 3), "f4", r"rows of three, in 12 .* takes 16.\nPad the rows to four"),
         ("vector", (2, 4, 3), "f4", "rows of three"),
         ("vector", 4, "f4,f4,f4", "rows of three"),
+        ("float3", 4, "f4,f4,f4", "rows of three"),
         ("uchar3", (4, 3), "u1", "rows of three, in 3 .* takes 4"),
         ("entry", 4, PACKED, r"where entry is 16 bytes, but .* of 12 bytes.\n.*align=True"),
         ("struct_tagged", 4, "i1,f4", "is 8 bytes, but .* of 5 bytes"),
@@ -202,6 +203,13 @@ def test_doubles(pool, start):
     assert y.read() == 0.1 + 0.1j
     with pytest.raises(clmem.ArgumentError, match=r"'x'.*complex64.\n.*np.complex128"):
         pool.run(kernel, 1, y, pool.zeros(2, np.complex64), 0.1)
+
+
+def test_a_programs_own_cfloat_t_is_what_the_compiler_says(pool):
+    put = pool.build("typedef int4 cfloat_t; kernel void put(global int4 *y, cfloat_t a) {*y = a;}")
+    y = pool.zeros(4, np.int32)
+    pool.run(put.put, 1, y, (1, 2, 3, 4))
+    assert y.read().tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,11 @@ def test_what_does_not_suit_the_required_size_is_refused(launch, program, size, 
         launch(program.tile, size, **options)
 
 
+@pytest.mark.parametrize("size", [0, (0, 3)])
+def test_an_empty_launch_need_not_suit_the_required_size(launch, program, size):
+    assert launch(program.loose, size) == launch(program.tile, size)
+
+
 def test_max_group_size_is_the_most_that_runs(launch, program):
     most = program.loose.max_group_size
     assert launch(program.loose, most, local_size=most)[1] == [most, 1, 1]

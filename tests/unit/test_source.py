@@ -102,6 +102,15 @@ def test_comments_in_any_script_leave_the_code_alone(tmp_path, encoding, comment
         assert load_source(path, ()).files[0][1].endswith(f"\n{KERNEL}")
 
 
+@pytest.mark.parametrize("saver", ["utf-16", "utf-16-be-bom", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "text", ["", "5", "\n", "// ok😀😀", "// ok 😀😀", f"// 开始{'═─' * 60}\n"]
+)
+def test_short_and_ornate_headers_are_read_exactly(save, saver, text):
+    header = save("value.h", text, saver)
+    assert dict(load_source(save("main.cl", '#include "value.h"'), ()).files)[header] == text
+
+
 @pytest.mark.oclgrind
 def test_nested_headers_are_found_beside_their_includer(save, answer):
     save("lib/inner.h", VALUE.rstrip(), "latin-1")
@@ -196,6 +205,12 @@ NAMINGS = {
     "option": ("#include OPTION", "searched/value.h"),
     "stringified": ("#define S(x) #x\n#include S(sub/value.h)", "sub/value.h"),
     "pasted": ("#define S(x) #x\n#define N(x) S(val##x.h)\n#include N(ue)", "value.h"),
+    "in a folder": (
+        "#define S(x) #x\n#define N(x) S(x)\n#include N(sub/PART.txt)",
+        "sub/value.txt",
+    ),
+    "pasted macro": ('#define N(x) H_##x\n#define H_1 "value.h"\n#include N(1)', "value.h"),
+    "import": ('#import "value.h"', "value.h"),
 }
 
 
@@ -205,11 +220,42 @@ def test_a_header_is_found_however_it_is_named_and_an_edit_is_seen(pool, save, a
     include, name = NAMINGS[naming]
     folder = save("main.cl", "").parent
     main = save("main.cl", f"{include.format(folder)}\n{KERNEL}")
-    options = ["-I", folder / "searched", "-DOPTION=<value.h>"]
+    options = ["-I", folder / "searched", "-DOPTION=<value.h>", "-D", "PART=value"]
     for value in (1, 2):
         save(name, f"#define VALUE {value}")
         assert answer(main, options) == value
         assert pool.build(main, options) is pool.build(main, options)
+
+
+def test_only_files_that_the_includes_macro_can_spell_are_read(save):
+    private = save("private/key.h", "")
+    save("other.h", "")
+    save("sub/other.h", "")
+    header = save("sub/value.h", f'#define KEY "{private}"\n#define OTHER other.h')
+    main = save("main.cl", f'#define NAME "sub/value.h"\n#include NAME\n{KERNEL}')
+    assert set(dict(load_source(main, ["-DFOLDER=private/key.h"]).files)) == {main, header}
+
+
+def test_the_working_directory_comes_last_for_a_file(tmp_path, monkeypatch, save, answer):
+    (tmp_path / "value.h").write_text("#define VALUE 1")
+    monkeypatch.chdir(tmp_path)
+    main = save("main.cl", f'#include "value.h"\n{KERNEL}')
+    assert answer(main) == 1
+    assert answer(main, ["-I", save("searched/value.h", VALUE).parent]) == 42
+
+
+def test_a_file_needs_no_working_directory(tmp_path, monkeypatch, save):
+    header, main = save("value.h", VALUE), save("main.cl", '#include "value.h"')
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert set(dict(load_source(main, ()).files)) == {main, header}
+
+
+def test_has_include_does_not_look_beside_the_includers_includer(save, answer):
+    save("v.h", "")
+    save("lib/outer.h", '#if !__has_include("v.h")\n#define VALUE 42\n#endif')
+    assert answer(save("main.cl", f'#include "lib/outer.h"\n{KERNEL}')) == 42
 
 
 def test_a_header_that_appears_is_seen(save, answer):
@@ -289,6 +335,18 @@ def test_messages_name_the_real_file_and_line(pool, save, monkeypatch, is_file):
     assert re.search(rf"{re.escape(str(header))}\W3\b.*first_mistake", log)
     assert re.search(rf"{re.escape(name)}\W5\b.*second_mistake", log)
     assert "clmem-" not in log
+
+
+@pytest.mark.oclgrind
+def test_a_missing_last_brace_names_the_file(pool, save):
+    main = save("main.cl", VALUE + KERNEL.replace("}", ""))
+    with pytest.raises(clmem.BuildError, match=rf"{re.escape(str(main))}.*expected '}}'"):
+        pool.build(main)
+
+
+def test_a_string_is_named_also_beside_pyopencls_headers(pool):
+    with pytest.raises(clmem.BuildError, match=r"<source>\W2\b.*mistake"):
+        pool.build("#include <pyopencl-complex.h>\nmistake a;")
 
 
 def test_a_header_that_is_not_text_is_named(pool, save):
