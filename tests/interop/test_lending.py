@@ -205,5 +205,6 @@ def test_many_dropped_mappings_cause_no_false_shortage(make_pool):
     assert pool.stats().reserved_bytes == 200 * 4 * KiB
     del mappings
     pool.queue.finish()
-    assert pool.stats().live_bytes == 0
+    # PoCL can count a mapping for a moment after it is gone.
+    assert eventually(lambda: pool.stats().live_bytes == 0)
     assert pool(200 * 4 * KiB).size == 200 * 4 * KiB
