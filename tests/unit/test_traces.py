@@ -13,6 +13,7 @@ import clmem
 from clmem.diagnostics.traces.errors import TraceError
 from clmem.diagnostics.traces.reader import read_trace
 from clmem.diagnostics.traces.writer import TraceWriter
+from clmem.text import encoding_of
 
 from ..support import ROOT
 
@@ -122,6 +123,9 @@ SAVED_AS = {
         b"\xef\xbb\xbf" + text.replace("\n", ",größe\n").encode("latin-1")
     ),
     "Shift JIS title": lambda text: ("メモリの記録、二回目\n" + text).encode("shift_jis"),
+    "UTF-16 title with half an emoji": lambda text: f"Run \ud83d\n{text}".encode(
+        "utf-16", "surrogatepass"
+    ),
     "UTF-32": lambda text: text.encode("utf-32"),
     "index column": lambda text: "".join(f"7,{row}" for row in text.splitlines(keepends=True)),
     "trimmed rows": lambda text: text.replace(",\n", "\n"),
@@ -146,6 +150,28 @@ class TestReader:
     def test_saving_it_another_way_changes_nothing(self, save, text, form):
         expected = meaning(save(text))
         assert meaning(save(SAVED_AS[form](text))) == expected
+
+    @pytest.mark.parametrize("mark", ["\xa0", "\u2019"])
+    @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+    def test_a_title_in_a_code_page_leaves_thousands_marks_alone(self, save, mark, encoding):
+        rows = f"op;id;bytes\na;0;1{mark}160{mark}000\n".encode(encoding)
+        assert meaning(save("Память\n".encode("cp1251") + rows)) == [(True, 0, 1160000, None, None)]
+
+    @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+    @pytest.mark.parametrize("split", [1, 2, 3])
+    def test_a_pipe_may_split_the_byte_order_mark(self, save, tmp_path, monkeypatch, split):
+        expected, data = meaning(save(PLAIN)), PLAIN.encode("utf-8-sig")
+        os.mkfifo(path := tmp_path / "pipe.csv")
+        with open(path, "r+b", buffering=0) as pipe:
+
+            def send_the_rest(sample):
+                pipe.write(data[split:])
+                pipe.close()
+                return encoding_of(sample)
+
+            monkeypatch.setattr("clmem.diagnostics.traces.table.encoding_of", send_the_rest)
+            pipe.write(data[:split])
+            assert meaning(path) == expected
 
     def test_a_long_trace_may_have_a_character_across_any_boundary(self, save):
         rows = "".join(f"a;{n};160\u202f000\n" for n in range(5000))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 _WHOLE = re.compile(
-    r"\+?(?P<digits>\d+|[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}(?:(?P=mark)\d{3})*)"
+    # U+FFFD is what a code page's no-break space or apostrophe is read as.
+    r"\+?(?P<digits>\d+|[1-9]\d{0,2}(?P<mark>[,.'\u2019\ufffd\s])\d{3}(?:(?P=mark)\d{3})*)"
     # Three decimals are left out: they look like thousands.
     r"(?P<decimals>(?!(?P=mark))[.,](?:0{1,2}|0{4,}))?"
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -32,7 +31,7 @@ def read_trace(path: str | os.PathLike[str], warn: Callable[[str], object]) -> I
     """Yield a trace's operations, or raise `TraceError`. `warn` hears of a cut-off last row."""
     name = os.fsdecode(path)
     try:
-        with io.BufferedReader(io.FileIO(name), 1 << 13) as file:
+        with open(name, "rb") as file:
             table = Table(file, name)
             rows = _Rows(table)
             for cells in table:

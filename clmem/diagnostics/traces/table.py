@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 
 from ...text import encoding_of, without_marks
@@ -14,17 +15,20 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
 # Keeps a file that is not text from being read whole, as one line.
 _LONGEST_LINE = 1 << 16
+_MARK_OR_NON_ASCII = re.compile(rb"^(\xff\xfe|\0*\xfe\xff)|[\x80-\xff]")
 
 
 class Table:
     """Finds the header, then yields the rows that have something in them."""
 
-    def __init__(self, file: io.BufferedReader[io.FileIO], name: str) -> None:
+    def __init__(self, file: io.BufferedReader, name: str) -> None:
         # The file is never rewound, so it may be a pipe.
-        if (start := file.peek()).startswith(b"PK\x03\x04"):
+        if (start := file.peek(4)[:4]) == b"PK\x03\x04":
             problem = "this is a workbook or a ZIP archive. Save the trace as CSV."
             raise TraceError.at(name, 1, problem)
-        self._text = io.TextIOWrapper(file, encoding_of(start), errors="replace")
+        # The cells that count are ASCII, so a title in some code page has no say.
+        sample = _MARK_OR_NON_ASCII.sub(lambda match: match[1] or b"?", start)
+        self._text = io.TextIOWrapper(file, encoding_of(sample), errors="replace")
         self._name = name
         self._lines_read = 0
         # Where the current row began: a quoted cell may span lines.
