@@ -25,6 +25,8 @@ from .programs.kernel import Kernel
 from .programs.program import Program
 from .stats import Stats
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ArgumentError",
     "Buffer",

@@ -24,6 +24,10 @@ class ResizedError(ArgumentError):
         super().__init__(message)
 
 
+class BadIndexError(ArgumentError, IndexError):
+    """An index was refused, so callers may catch what NumPy would raise."""
+
+
 class ReleasedError(Error, ValueError):
     """A handle was used after its release."""
 

@@ -1,6 +1,6 @@
 """The pool: its public methods, each of which passes the call on to one part.
 
-`empty`, `upload` and `run` are compiled, in `engine.front`.
+`empty`, `empty_like`, `upload` and `run` are compiled, in `engine.front`.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from .memory.fill import zeroed
 from .memory.hooks import Hook
 from .memory.host import HostPool
 from .memory.image import Image, ImageMaker
+from .memory.ladder import sheds_frames
 from .memory.pitched import Pitched, allocate_pitched
 from .memory.scope import Scope
 from .memory.shortages import DeviceLadder, trim
@@ -100,7 +101,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
 
     @property
     def alignment(self) -> int:
-        """The device's base alignment in bytes. A view passed to `run` starts at a multiple."""
+        """The device's base alignment in bytes. A kernel can use a view at a multiple in place."""
         alignment: int = self._engine.traits.alignment
         return alignment
 
@@ -124,6 +125,17 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     ) -> Buffer:
         """Return a buffer of zero bytes."""
         return zeroed(self._engine, self.empty(shape, dtype, queue=queue))
+
+    @sheds_frames
+    def zeros_like(
+        self,
+        prototype: object,
+        dtype: DTypeLike | None = None,
+        *,
+        queue: cl.CommandQueue | None = None,
+    ) -> Buffer:
+        """Return what `empty_like` does, but of zero bytes."""
+        return zeroed(self._engine, self.empty_like(prototype, dtype, queue=queue))
 
     def pitched(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None

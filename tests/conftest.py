@@ -118,6 +118,16 @@ def pool(make_pool):
 
 
 @pytest.fixture
+def needs_svm(pool):
+    try:
+        capabilities = pool.queue.device.svm_capabilities
+    except cl.Error:
+        capabilities = 0
+    if not capabilities:
+        pytest.skip("The device has no SVM.")
+
+
+@pytest.fixture
 def save(tmp_path):
     """Return a function that writes a trace file, and gives its path."""
 

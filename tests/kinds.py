@@ -66,6 +66,12 @@ class Views(Buffers):
         return parent[self._start : -1]
 
 
+class Tiles(Buffers):
+    def make(self, allocator, **options):
+        parent = allocator.empty([extent + 2 for extent in SHAPE], np.int32, **options)
+        return parent[1:-1, 1:-1, 2:]
+
+
 class PitchedMemory(Buffers):
     def make(self, allocator, **options):
         return allocator.pitched(SHAPE, np.int32, **options)
@@ -90,4 +96,4 @@ def kind_named(name, device):
         return Views(device.mem_base_addr_align // 8)
     if name == "image" and not device.image_support:
         pytest.skip("The device has no images.")
-    return {"buffer": Buffers, "pitched": PitchedMemory, "image": Images}[name]()
+    return {"buffer": Buffers, "tile": Tiles, "pitched": PitchedMemory, "image": Images}[name]()

@@ -170,10 +170,11 @@ def launch(model, kernel, size, *arguments, **options):
 
 
 def launchable(model, *, written=False):
-    """Return a whole buffer, and a part of it that a kernel may be given."""
+    """Return a whole buffer, and all or a part of it for a kernel."""
     item = pick(model, "buffer", written=written)
-    start = model.pool.alignment // 4
+    start = model.random.choice([1, model.pool.alignment // 4])
     if item.values.size > start and model.chance(0.4):
+        model.expect_allocation(2 * item.nbytes)
         return item, item.handle[start:], slice(start, None)
     return item, item.handle, slice(None)
 
@@ -200,6 +201,54 @@ def run_copy(model):
         known[y_rows][:size] = source.known[x_rows][:size]
         with target.becoming(values, known):
             launch(model, "copy", size, x, y, queue=model.queue() or x.queue)
+
+
+def tile(model):
+    """Return an item, a strided view of it, and a function that takes that part of an array."""
+    item = pick(model, "buffer", written=True)
+    if item.values.size < 240:
+        item = upload(model, size=256)
+    index = model.random.choice([np.s_[1:3, 2:5, 3:], np.s_[..., 4], np.s_[2, :, 1:9]])
+
+    def part(array):
+        return array[:240].reshape(4, 6, 10)[index]
+
+    model.expect_allocation(2048)
+    return item, part(item.handle), part
+
+
+@operation
+def change_tile(model):
+    (item, view, part), number, options = tile(model), model.number(), model.options()
+    how = model.random.choice(["write", "fill", "add", "add"])
+    array = host_values(model, view.shape) if how == "write" else number
+    values, known = item.values.copy(), item.known.copy()
+    part(values)[...] = array + (part(values) if how == "add" else 0)
+    part(known)[...] |= how != "add"
+    with item.becoming(values, known):
+        if how == "add":
+            launch(model, "add", view.size, view, number, **options)
+        else:
+            getattr(view, how)(array, **options)
+
+
+@operation
+def copy_tile(model):
+    (item, view, part), options = tile(model), model.options()
+    copy = view.copy(**options).reshape(-1) if model.chance() else view
+    model.expect_wait()
+    known = part(item.known)
+    assert np.array_equal(copy.read().reshape(view.shape)[known], part(item.values)[known])
+
+
+@operation
+def copy_image(model):
+    image = pick(model, "image", written=True)
+    model.expect_allocation(2 * image.nbytes)
+    with model.pool.empty_like(image.handle) as pixels:
+        pixels.copy_from(image.handle, **model.options())
+        with image.becoming(image.values, image.known):
+            image.handle.copy_from(pixels, **model.options())
 
 
 @operation

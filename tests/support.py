@@ -48,6 +48,11 @@ def books_of(pool):
     return engine_of(pool).state.cache
 
 
+def makes_sub_buffers(pool):
+    """With none, views that start inside a buffer take temporaries, and no guard is in front."""
+    return engine_of(pool).traits.makes_sub_buffers
+
+
 def traffic(pool):
     """Return the bytes that were copied to the host to make room, and those copied back."""
     return books.spill_traffic(engine_of(pool).state)

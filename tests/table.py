@@ -35,6 +35,9 @@ _SIGNATURES = {
     "clEnqueueNDRangeKernel": "i ppupppupp",
     "clEnqueueFillBuffer": "i ppppppupp",
     "clEnqueueCopyBuffer": "i ppppppupp",
+    "clEnqueueCopyBufferRect": "i ppppppppppupp",
+    "clEnqueueCopyBufferToImage": "i ppppppupp",
+    "clEnqueueCopyImageToBuffer": "i ppppppupp",
     "clEnqueueReadBuffer": "i ppupppupp",
     "clEnqueueWriteBuffer": "i ppupppupp",
     "clEnqueueReadBufferRect": "i ppuppppppppupp",
@@ -100,3 +103,12 @@ def intercept(**wrappers):
     if _errors:
         error, _errors[:] = _errors[0], []
         raise error
+
+
+def on_the_device():
+    """Return a context manager in which any transfer to or from the host is an error."""
+
+    def forbidden(*arguments):
+        raise AssertionError("Bytes crossed between the host and the device.")
+
+    return intercept(**{name: forbidden for name in REAL if "Read" in name or "Write" in name})

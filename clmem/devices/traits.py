@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,9 @@ class Traits:
     fill_reach: int = (2 << 30) - (1 << 20)
     # Whether releasing any buffer waits for the running kernel, and holds up launches meanwhile.
     release_waits: bool = True
-    # PoCL 7 crashes unless a sub-buffer is held until its command ends.
+    # PoCL 7 crashes when sub-buffers are freed while their parent is in use, however late that is.
+    makes_sub_buffers: bool = True
+    # Whether a sub-buffer is held until its command ends, which not every driver does by itself.
     holds_sub_buffers: bool = True
     # Whether commands start by themselves, so that a short wait is over sooner with no flush.
     starts_unflushed: bool = False
@@ -53,7 +56,10 @@ _NVIDIA = {
     "limits_constant_blocks": False,
     "limits_static_local_memory": False,
 }
+_POCL = "Portable Computing Language"
 _POCL_CPU = {"release_waits": False, "calls_back_promptly": True, "limits_constant_blocks": False}
+# On any device, from version 7 on.
+_NEW_POCL = {"makes_sub_buffers": False, "limits_constant_blocks": False}
 _INTEL_CPU = {
     "release_waits": False,
     "calls_back_promptly": True,
@@ -68,7 +74,7 @@ _OCLGRIND = {"release_waits": False, "counts_mappings": False, "is_simulator": T
 # for GPUs shares little with its CPU runtime, although both have been named "Intel(R) OpenCL".
 _DRIVERS: dict[tuple[str, bool], dict[str, Any]] = {
     ("NVIDIA CUDA", False): _NVIDIA,
-    ("Portable Computing Language", True): _POCL_CPU,
+    (_POCL, True): _POCL_CPU,
     ("Intel(R) OpenCL", True): _INTEL_CPU,
     ("Intel(R) CPU Runtime for OpenCL(TM) Applications", True): _INTEL_CPU,
     ("Oclgrind", True): _OCLGRIND,
@@ -82,13 +88,16 @@ def traits_of(device: cl.Device) -> Traits:
         shares_memory = bool(device.host_unified_memory)
     except cl.Error:  # The query is deprecated, and a driver may refuse it.
         shares_memory = is_cpu
-    known = _DRIVERS.get((device.platform.name.strip(), is_cpu))
+    platform = device.platform.name.strip()
+    known = _DRIVERS.get((platform, is_cpu)) or {"counts_mappings": _counts_mappings(device)}
+    if platform == _POCL and not re.match(r"[0-6]\.", device.driver_version):
+        known = known | _NEW_POCL
     return Traits(
         alignment=device.mem_base_addr_align // 8,
         largest_allocation=device.max_mem_alloc_size,
         has_own_memory=not shares_memory,
         is_cpu=is_cpu,
-        **(known or {"counts_mappings": _counts_mappings(device)}),
+        **known,
     )
 
 

@@ -65,8 +65,8 @@ class CheckedEngine(Engine):
         return loan
 
     @sheds_frames
-    def upload(self, cls: type[H], value: Any, queue: cl.CommandQueue | None) -> H:
-        array = as_array(value, "upload()")
+    def upload(self, cls: type[H], value: Any, dtype: Any, queue: cl.CommandQueue | None) -> H:
+        array = as_array(value, "upload()", dtype)
         handle = self.allocate(cls, array.shape, array.dtype, queue)
         with _released_on_error(handle):
             self.write(handle, array, None, None)
@@ -87,19 +87,22 @@ class CheckedEngine(Engine):
             _require_written(handle, "read_async(): the buffer")
         return super().transfer(handle, array, queue, wait_for, to_device)
 
-    def copy(self, target: Handle, source: Handle, queue: Any, wait_for: Any) -> None:
+    def copy(
+        self, target: Handle, source: Handle, queue: Any, wait_for: Any, keep: object = None
+    ) -> cl.Event:
         _require_written(source, "copy_from(): the source")
-        super().copy(target, source, queue, wait_for)
+        return super().copy(target, source, queue, wait_for, keep)
 
     @sheds_frames
     def submit(self, launch: Launch) -> cl.Event:
-        pairs = zip(signature_of(launch.kernel).parameters, launch.arguments, strict=True)
-        handles = [(parameter, value) for parameter, value in pairs if isinstance(value, Handle)]
-        for parameter, handle in () if launch.is_empty else handles:
-            if not parameter.is_written:
-                _require_written(handle, parameter.label)
+        parameters = signature_of(launch.kernel).parameters
+        for position, handle in () if launch.is_empty else launch.passed.items():
+            if not parameters[position].is_written:
+                _require_written(handle, parameters[position].label)
         event = super().submit(launch)
         if launch.command is not None:
+            # By now, temporaries have taken the place of some views.
+            handles = [(parameters[position], handle) for position, handle in launch.passed.items()]
             # Of two arguments on one block, the one that the kernel may write takes the blame.
             handles.sort(key=lambda pair: not pair[0].is_written)
             labelled = [(parameter.label, handle) for parameter, handle in handles if handle.nbytes]

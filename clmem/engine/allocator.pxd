@@ -19,6 +19,8 @@ cdef class ImageType:
     cdef ImageDescription description
     cdef int dimensions
 
+    cdef void measure(self, size_t *region) noexcept nogil
+
 
 @cython.final
 cdef class Request:

@@ -28,6 +28,10 @@ cdef class ImageType:
         self.description.depth = 1 if is_flat else shape[0]
         self.description.height, self.description.width = shape[-2:]
 
+    cdef void measure(self, size_t *region) noexcept nogil:
+        region[0], region[1] = self.description.width, self.description.height
+        region[2] = self.description.depth
+
 
 @cython.no_gc
 @cython.freelist(8)
@@ -241,7 +245,9 @@ cdef class Allocator:
             self.returns.hold_back(block)
             if block.memory is None or block.is_tainted:  # That has brought a failure to light.
                 return None
-        self.inventory.hand_out(block, request.nbytes, request.queue, request.is_lent, self.guard)
+        # Only a sub-buffer can show a kernel what lies behind a front guard.
+        cdef int64_t start = self.guard if self.traits.makes_sub_buffers else 0
+        self.inventory.hand_out(block, request.nbytes, request.queue, request.is_lent, start)
         if request.is_lent:
             self.returns.note_loan(block)
         return block

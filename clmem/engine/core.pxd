@@ -15,7 +15,7 @@ cdef class Engine:
     cpdef allocate(
         self, cls, shape, dtype, queue, int64_t pitch=*, ImageType image=*, int64_t least=*
     )
-    cpdef upload(self, cls, value, queue)
+    cpdef upload(self, cls, value, dtype, queue)
     cpdef launch(
         self, kernel, global_size, tuple arguments, local_size, global_offset, bint round_up, queue,
         wait_for, keep=*,

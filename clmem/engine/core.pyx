@@ -3,13 +3,13 @@
 cimport cython
 cimport numpy as cnp
 
-from . cimport host_copies, loans, moves
+from . cimport host_copies, loans, moves, routes
 from .allocator cimport Request
 from .handles cimport new_handle, require_alive
 from .heap cimport PinnedRange
 from .launch cimport plan_launch
 from .layouts cimport layout_like, layout_of
-from .operations cimport Copy, Fill, gates_of, queue_of
+from .operations cimport Fill, gates_of, queue_of
 from .ordering cimport DeviceBlock
 from .pinning cimport allocate_pinned
 from .queues cimport Queue
@@ -91,8 +91,8 @@ cdef class Engine:
         else:
             handle.adopt(block)
 
-    cpdef upload(self, cls, value, queue):
-        cdef cnp.ndarray array = as_array(value, "upload()")
+    cpdef upload(self, cls, value, dtype, queue):
+        cdef cnp.ndarray array = as_array(value, "upload()", dtype)
         cdef Handle handle = self.blank(cls, layout_like(array), queue)
         self.give_block(handle, 0, False)
         send(handle, handle.layout, handle.own_queue, array, None)
@@ -146,7 +146,7 @@ cdef class Engine:
         cdef Layout layout = handle.layout
         cdef int64_t nbytes = handle.extent()
         if nbytes and (
-            not 0 < size <= 128 or size & (size - 1)
+            not 0 < size <= 128 or size & (size - 1) or handle.offset % size or handle.is_strided()
             or handle.offset + nbytes > self.state.traits.fill_reach
         ):
             return False
@@ -157,18 +157,11 @@ cdef class Engine:
             fill.submit()
         return True
 
-    def copy(self, Handle target not None, Handle source not None, queue, wait_for):
-        """Copy between linear handles of this pool, of one size, that don't overlap."""
-        cdef Copy copy = Copy.__new__(Copy)
+    def copy(self, Handle target not None, Handle source not None, queue, wait_for, keep=None):
+        """Copy any handle of this context with the same shape and dtype, and return the event."""
         cdef list gates = gates_of(self.state, wait_for, "copy_from()")
-        copy.begin(self.state, queue_of(target, queue), gates)
-        copy.use(target, target.layout, True, "")
-        copy.use(source, source.layout, False, "copy_from(): the source")
-        copy.nbytes = target.layout.nbytes
-        if copy.nbytes != source.layout.nbytes:
-            raise ResizedError("copy_from(): another thread resized a buffer during this call.")
-        if copy.nbytes:
-            copy.submit()
+        queue = target.queue_wrapper if queue is None else queue
+        return routes.copy(target, source, queue, gates, keep)
 
     cpdef launch(
         self, kernel, global_size, tuple arguments, local_size, global_offset, bint round_up, queue,

@@ -20,7 +20,21 @@ class PoolFront(Generic[_B]):
     def __class_getitem__(cls, buffer_type: object) -> Any: ...
     def empty(self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None) -> _B:
         """Return a buffer that may hold old data."""
-    def upload(self, array: ArrayLike, *, queue: cl.CommandQueue | None = None) -> _B:
+    def empty_like(
+        self,
+        prototype: object,
+        dtype: DTypeLike | None = None,
+        *,
+        queue: cl.CommandQueue | None = None,
+    ) -> _B:
+        """Return `empty` of an array's shape and dtype, on its queue if it is this pool's."""
+    def upload(
+        self,
+        array: ArrayLike,
+        dtype: DTypeLike | None = None,
+        *,
+        queue: cl.CommandQueue | None = None,
+    ) -> _B:
         """Return a buffer with a copy of `array`, which is yours again on return."""
     def run(
         self,

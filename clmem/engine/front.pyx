@@ -4,6 +4,10 @@
 cimport cython
 
 from .core cimport Engine
+from .handles cimport Handle, require_alive
+from .transfers cimport as_array
+
+from pyopencl.array import Array
 
 
 cdef class PoolFront:
@@ -28,9 +32,24 @@ cdef class PoolFront:
         return self.engine.allocate(self.buffer_type, shape, dtype, queue)
 
     @cython.binding(True)
-    def upload(self, array, *, queue=None):
+    def empty_like(self, prototype, dtype=None, *, queue=None):
+        """Return `empty` of an array's shape and dtype, on its queue if it is this pool's."""
+        cdef Handle handle
+        if isinstance(prototype, Handle):
+            handle = prototype
+            require_alive(handle)
+            if queue is None and handle.state is self.engine.state:
+                queue = handle.queue_wrapper
+            prototype = handle.layout
+        elif not isinstance(prototype, Array):
+            prototype = as_array(prototype, "empty_like()")
+        dtype = prototype.dtype if dtype is None else dtype
+        return self.engine.allocate(self.buffer_type, prototype.shape, dtype, queue)
+
+    @cython.binding(True)
+    def upload(self, array, dtype=None, *, queue=None):
         """Return a buffer with a copy of `array`, which is yours again on return."""
-        return self.engine.upload(self.buffer_type, array, queue)
+        return self.engine.upload(self.buffer_type, array, dtype, queue)
 
     @cython.binding(True)
     def run(

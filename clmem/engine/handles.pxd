@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 
 from .allocator cimport ImageType
 from .layouts cimport Layout
+from .opencl cimport cl_mem
 from .ordering cimport DeviceBlock
 from .queues cimport Queue
 from .state cimport PoolState
@@ -17,9 +18,12 @@ cdef class Handle:
     cdef Queue own_queue
     cdef object queue_wrapper
     cdef bint is_released
-    # None for a view, and for a buffer that has never held a byte.
+    # None for a view, for foreign memory, and for a buffer that has never held a byte.
     cdef DeviceBlock block
-    # The bytes from one row to the next, or 0 if there is no gap.
+    # None if there are no gaps. Else `span` is the bytes from the first element to past the last.
+    cdef tuple strides
+    cdef int64_t span
+    # Of pitched memory, which a kernel takes with its gaps. Else 0.
     cdef int64_t pitch
     cdef ImageType image
 
@@ -27,6 +31,10 @@ cdef class Handle:
     cdef Handle parent
     cdef Layout parent_layout
     cdef int64_t offset
+    # Memory that the pool does not track. Whoever makes such a handle keeps that alive.
+    cdef cl_mem foreign
+    # Whether that is all of a pyopencl buffer, which has no shape.
+    cdef bint is_raw
     # Whether it is check mode's own view, whose writes don't count as the user's.
     cdef bint is_inspector
     # Whether it shares its block with the owner, and the sub-region if it has only that.
@@ -39,7 +47,8 @@ cdef class Handle:
     cdef end(self)
     cdef void adopt(self, DeviceBlock block) noexcept
     cdef void share(self, DeviceBlock block, region=*) noexcept
-    cdef void set_form(self, int64_t pitch, ImageType image) noexcept
+    cdef set_form(self, int64_t pitch, ImageType image)
+    cdef set_strides(self, tuple strides)
     cdef void inspect(self, ImageType image, Queue queue) noexcept
     cdef set_layout(self, Layout layout)
     cdef trade_blocks(self, Handle other)
@@ -48,9 +57,18 @@ cdef class Handle:
     cdef int64_t extent(self) noexcept
     cdef object exact_extent(self)
     cdef bint is_linear(self) noexcept
+    cdef bint is_strided(self) noexcept
+    cdef tuple geometry(self)
+    cdef cl_mem present_memory(self) noexcept
+    cdef bint shares_block_with(self, Handle other) noexcept
+    cdef bint span_meets(self, Handle other) noexcept
     cdef object dead_error(self, str subject)
 
 
 cdef Handle new_handle(cls, engine, PoolState state, Layout layout, Queue queue, wrapper)
 cdef Handle new_view(cls, Handle source, Layout layout, int64_t offset)
+cdef Handle new_foreign(
+    engine, PoolState state, cl_mem mem, int64_t offset, Layout layout, tuple strides,
+    ImageType image,
+)
 cpdef require_alive(Handle handle, str subject=*)

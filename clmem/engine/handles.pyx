@@ -1,16 +1,17 @@
 # cython: nonecheck=True
-"""A handle is the owner of a block, or a view of one. Releasing it takes no lock."""
+"""A handle owns a block, is a view of one, or names foreign memory. Releasing it takes no lock."""
 
 cimport cython
 from libc.stdint cimport uint64_t
 
 from .blocks cimport MOST_BYTES
 from .layouts cimport layout_of, pack_number
+from .opencl cimport address_of
 
 import math
 
-
 from ..errors import ArgumentError, ClosedHandleError, ReleasedError
+from ..strides import c_strides
 
 
 cdef extern from *:
@@ -37,6 +38,10 @@ cdef class Handle:
         return self.layout.shape
 
     @property
+    def ndim(self):
+        return len(self.shape)
+
+    @property
     def dtype(self):
         return self.layout.dtype
 
@@ -51,7 +56,7 @@ cdef class Handle:
 
     @property
     def capacity_bytes(self):
-        """The size of the block, or what a view or a spilled handle spans. 0 once released."""
+        """The size of the block, a view's `nbytes`, or what a spilled one needs. 0 if released."""
         if not self.is_alive():
             return 0
         if self.block is None:
@@ -108,8 +113,23 @@ cdef class Handle:
         """Become a loan of a block, or of a sub-region of it."""
         self.block, self.region, self.is_sharing = block, region, True
 
-    cdef void set_form(self, int64_t pitch, ImageType image) noexcept:
+    cdef set_form(self, int64_t pitch, ImageType image):
         self.pitch, self.image = pitch, image
+        if pitch:
+            shape = self.layout.shape
+            self.strides = (*c_strides(shape[:-1], pitch), self.layout.itemsize)
+            self.span = min(self.exact_extent(), MOST_BYTES + 1)
+
+    cdef set_strides(self, tuple strides):
+        """Keep them only if they leave gaps."""
+        cdef int64_t extent, stride, packed = self.layout.itemsize
+        self.span = packed
+        for axis in reversed(range(len(strides) if self.layout.nbytes else 0)):
+            extent, stride = self.layout.shape[axis], strides[axis]
+            if extent > 1 and stride != packed:
+                self.strides = strides
+            self.span += (extent - 1) * abs(stride)
+            packed *= extent
 
     cdef void inspect(self, ImageType image, Queue queue) noexcept:
         """Make a view check mode's own."""
@@ -138,7 +158,7 @@ cdef class Handle:
 
     cdef int64_t extent(self) noexcept:
         """Return how many bytes of its block the handle spans."""
-        return min(self.exact_extent(), MOST_BYTES + 1) if self.pitch else self.layout.nbytes
+        return self.layout.nbytes if self.strides is None else self.span
 
     cdef object exact_extent(self):
         shape = self.layout.shape
@@ -148,7 +168,33 @@ cdef class Handle:
 
     cdef bint is_linear(self) noexcept:
         """Return whether a transfer can be cut into pieces at any byte."""
-        return not self.pitch and self.image is None
+        return self.strides is None and self.image is None
+
+    cdef bint is_strided(self) noexcept:
+        """Return whether it has gaps that a kernel does not expect."""
+        return self.strides is not None and not self.pitch
+
+    cdef tuple geometry(self):
+        """Return the shape, the strides and the item size."""
+        cdef Layout layout = self.layout
+        strides = self.strides or c_strides(layout.shape, layout.itemsize)
+        return layout.shape, strides, layout.itemsize
+
+    cdef cl_mem present_memory(self) noexcept:
+        """Return the driver's buffer or image, or NULL if there is none now."""
+        cdef DeviceBlock block = self.present_block()
+        if block is None:
+            return self.foreign
+        return NULL if block.memory is None else block.memory.mem
+
+    cdef bint shares_block_with(self, Handle other) noexcept:
+        if self.foreign != NULL or other.foreign != NULL:
+            return self.present_memory() == other.present_memory()
+        return self.present_block() is not None and self.present_block() is other.present_block()
+
+    cdef bint span_meets(self, Handle other) noexcept:
+        cdef int64_t end = min(self.offset + self.extent(), other.offset + other.extent())
+        return max(self.offset, other.offset) < end
 
     cdef object dead_error(self, str subject):
         cdef Handle parent = self.parent
@@ -187,6 +233,30 @@ cdef Handle new_view(cls, Handle source, Layout layout, int64_t offset):
     return view
 
 
+cdef Handle new_foreign(
+    engine, PoolState state, cl_mem mem, int64_t offset, Layout layout, tuple strides,
+    ImageType image,
+):
+    cdef Handle handle = new_handle(Handle, engine, state, layout, state.main_queue, engine.queue)
+    handle.foreign, handle.offset, handle.image = mem, offset, image
+    if strides is not None:
+        handle.set_strides(strides)
+    return handle
+
+
+def foreign_array(engine, memory, int64_t offset, shape, dtype, tuple strides=None):
+    """Return a handle to some elements of a pyopencl buffer."""
+    cdef Layout layout = layout_of(shape, dtype)
+    return new_foreign(engine, engine.state, address_of(memory), offset, layout, strides, None)
+
+
+def foreign_buffer(engine, memory, int64_t nbytes):
+    """Return a handle to all of a pyopencl buffer."""
+    cdef Handle handle = foreign_array(engine, memory, 0, nbytes, "u1")
+    handle.is_raw = True
+    return handle
+
+
 cpdef require_alive(Handle handle, str subject=""):
     if not handle.is_alive():
         raise handle.dead_error(subject)
@@ -199,6 +269,10 @@ def is_alive(Handle handle not None):
 def root_of(Handle handle not None):
     """Return the parent of a view, or else the handle itself."""
     return handle if handle.parent is None else handle.parent
+
+
+def engine_for(Handle handle not None):
+    return handle._engine
 
 
 def offset_of(Handle handle not None):
@@ -214,15 +288,28 @@ def pitch_of(Handle handle not None):
     return handle.pitch
 
 
+def is_strided(Handle handle not None):
+    return handle.is_strided()
+
+
+def geometry_of(Handle handle not None):
+    """Return a live handle's shape, strides and item size. An image's are its host arrays'."""
+    require_alive(handle)
+    return handle.geometry()
+
+
 def image_type_of(Handle handle not None):
     return handle.image
 
 
-def view_of(cls, Handle source not None, int64_t start, shape, dtype):
-    """Return a view, in C order, that begins `start` bytes into `source`."""
+def view_of(cls, Handle source not None, int64_t start, shape, dtype, tuple strides=None):
+    """Return a view that begins `start` bytes into `source`. With no strides, it has no gaps."""
     cdef Layout layout = layout_of(shape, dtype)
+    start = start if layout.nbytes else 0
     cdef Handle view = new_view(cls, source, layout, source.offset + start)
-    if not 0 <= start <= source.extent() - layout.nbytes:
+    if strides is not None:
+        view.set_strides(strides)
+    if not 0 <= start <= source.extent() - view.extent():
         raise ReleasedError("Another thread resized the buffer during this call.")
     return view
 

@@ -31,10 +31,7 @@ cdef bint is_all_of(Handle handle, DeviceBlock block) noexcept:
 
 
 cdef cnp.ndarray elements_in(host_copy, int64_t start, Handle handle, Layout layout):
-    shape, strides = layout.shape, None
-    if handle.pitch:
-        strides = (shape[-2] * handle.pitch, handle.pitch, layout.itemsize)[-len(shape) :]
-    return np.ndarray(shape, layout.dtype, host_copy, start, strides)
+    return np.ndarray(layout.shape, layout.dtype, host_copy, start, handle.strides)
 
 
 cdef list arrays_in_transfer(Queue queue, PinnedRange pinned):

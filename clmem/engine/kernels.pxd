@@ -52,7 +52,7 @@ cdef class CompiledKernel:
 
 
 cdef enum ArgumentKind:
-    VALUE, LOCAL, SVM, MEMORY
+    VALUE, LOCAL, SVM
 
 
 @cython.final
@@ -60,7 +60,4 @@ cdef class Argument:
     cdef ArgumentKind kind
     cdef bytes value
     cdef void *address
-    cdef int64_t start
     cdef int64_t nbytes
-    # Whether it is all of a buffer, which may then be passed beside other wrappers of it.
-    cdef bint is_whole

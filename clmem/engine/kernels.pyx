@@ -162,11 +162,3 @@ def svm_argument(size_t address):
     cdef Argument argument = Argument()
     argument.kind, argument.address = SVM, <void *>address
     return argument
-
-
-def memory_argument(memory, int64_t start, int64_t nbytes, bint is_whole):
-    """Return an argument for some bytes of a pyopencl buffer."""
-    cdef Argument argument = Argument()
-    argument.kind, argument.address = MEMORY, address_of(memory)
-    argument.start, argument.nbytes, argument.is_whole = start, nbytes, is_whole
-    return argument

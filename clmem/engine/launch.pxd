@@ -10,11 +10,13 @@ from .state cimport PoolState
 @cython.final
 cdef class Launch(Operation):
     cdef readonly CompiledKernel kernel
-    cdef readonly tuple arguments
+    cdef tuple arguments
     cdef Geometry geometry
     # The pyopencl queue, and what must live until the kernel ends.
     cdef readonly object queue_wrapper
     cdef object keep
+    # Whether any argument is not all of a block.
+    cdef bint has_views
 
     cdef bint bind(self) except -1
     cdef bint accepts(self, Py_ssize_t index, Handle handle) except -1

@@ -2,6 +2,7 @@ from typing import final
 
 import pyopencl as cl
 
+from .handles import Handle
 from .kernels import CompiledKernel
 from .operations import Operation
 
@@ -10,7 +11,7 @@ class Launch(Operation):
     @property
     def kernel(self) -> CompiledKernel: ...
     @property
-    def arguments(self) -> tuple[object, ...]: ...
+    def passed(self) -> dict[int, Handle]: ...
     @property
     def queue_wrapper(self) -> cl.CommandQueue: ...
     @property

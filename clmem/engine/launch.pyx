@@ -1,11 +1,10 @@
 """Sets a kernel's arguments and enqueues it."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from .kernels cimport (
     LOCAL,
-    MEMORY,
     TAKES_ANY_MEMORY,
     TAKES_BUFFER,
     TAKES_IMAGE_2D,
@@ -28,6 +27,7 @@ from .opencl cimport (
     describe_error,
 )
 from .operations cimport enqueue_nothing, gates_of
+from .passing cimport with_temporaries
 from .queues cimport Command
 from .tracker cimport WaitList
 
@@ -89,12 +89,20 @@ cdef class Launch(Operation):
     def is_empty(self):
         return self.geometry.is_empty
 
+    @property
+    def passed(self):
+        """The handle that the kernel gets, by the position of each argument that is memory."""
+        cdef Operand operand = self.first
+        handles = {}
+        while operand is not None:
+            handles[operand.position], operand = operand.handle, operand.next
+        return handles
+
     cdef bint bind(self) except -1:
         cdef CompiledKernel kernel = self.kernel
         cdef Py_ssize_t index
         cdef uint64_t packed
         cdef Handle handle
-        cdef Argument argument
         cdef Operand operand
         cdef Slot *slot
         if len(self.arguments) != len(kernel.labels):
@@ -107,13 +115,10 @@ cdef class Launch(Operation):
                     return False
                 operand = self.use(handle, handle.layout, slot.is_written, kernel.labels[index])
                 operand.position = index
-            elif type(value) is Argument:
-                argument = <Argument>value
-                if argument.kind == MEMORY:
-                    operand = self.use(None, None, False, kernel.labels[index])
-                    operand.place(argument.address, argument.start, argument.nbytes)
-                    operand.is_whole, operand.position = argument.is_whole, index
-            elif slot.takes != TAKES_NUMBER or not pack_number(slot.element, value, &packed):
+                self.has_views |= handle.block is None
+            elif type(value) is not Argument and (
+                slot.takes != TAKES_NUMBER or not pack_number(slot.element, value, &packed)
+            ):
                 return False
         return True
 
@@ -125,8 +130,6 @@ cdef class Launch(Operation):
             return slot.takes == TAKES_ANY_MEMORY or slot.takes == (
                 TAKES_IMAGE_2D if handle.image.dimensions == 2 else TAKES_IMAGE_3D
             )
-        if handle.offset % self.state.traits.alignment and handle.layout.nbytes:
-            return False
         return slot.takes == TAKES_ANY_MEMORY or (
             slot.takes == TAKES_BUFFER and self.kernel.reads(index, handle.layout, handle)
         )
@@ -135,10 +138,10 @@ cdef class Launch(Operation):
         """Take the queue of the handles, and return whether they all have the same."""
         cdef Operand operand = self.first
         while operand is not None:
-            if operand.handle is not None and self.queue is None:
+            if self.queue is None:
                 self.queue = operand.handle.own_queue
                 self.queue_wrapper = operand.handle.queue_wrapper
-            elif operand.handle is not None and self.queue is not operand.handle.own_queue:
+            elif self.queue is not operand.handle.own_queue:
                 return False
             operand = operand.next
         return True
@@ -146,8 +149,11 @@ cdef class Launch(Operation):
     cdef object run(self):
         if self.geometry.is_empty:
             return enqueue_nothing(self.state, self.queue, self.gates)
-        self.submit()
-        return self.event
+        cdef Operation whole = self
+        if self.has_views:
+            whole = with_temporaries(self, self.queue_wrapper, self.keep)
+        whole.submit()
+        return whole.event
 
     cdef enqueue(self, Command command, WaitList waits):
         cdef Geometry *geometry = &self.geometry
@@ -226,11 +232,10 @@ cdef class Launch(Operation):
         cdef bint is_cut = False
         if not operand.nbytes:
             return NULL
-        while other is not None:
+        # A buffer and a sub-buffer of it must not meet in one launch: it is all or none.
+        while sub_buffers is not None and other is not None:
             if other.mem == operand.mem and other.nbytes:
-                refuse_overlap(operand, other)
-                # A buffer and a sub-buffer of it must not meet in one launch: it is all or none.
-                is_cut |= sub_buffers is not None and self.needs_sub_buffer(other)
+                is_cut |= self.needs_sub_buffer(other)
             other = other.next
         if not is_cut:
             return operand.mem
@@ -252,26 +257,13 @@ cdef class Launch(Operation):
         )
 
 
-cdef refuse_overlap(Operand first, Operand second):
-    cdef int64_t start = max(first.start, second.start)
-    if first.start == second.start and (
-        first.nbytes == second.nbytes or (not start and (first.is_whole or second.is_whole))
-    ):
-        return
-    if start < min(first.start + first.nbytes, second.start + second.nbytes):
-        raise ArgumentError(
-            f"{first.subject} and {second.subject.partition(': ')[2]} are different views that "
-            "overlap, which OpenCL leaves undefined. Pass the whole buffer and offsets, or a copy."
-        )
-
-
 cdef Memory sub_buffer_of(Operand operand):
     cdef Memory memory = Memory.__new__(Memory)
     cdef cl_mem parent = NULL
     cdef cl_int code = 0
     cdef size_t region[2]
     region[0], region[1] = 0, operand.nbytes
-    if operand.handle is None:
+    if operand.block is None:
         # Sub-buffers don't nest, so one of a sub-buffer is cut from its parent.
         code = api.GetMemObjectInfo(operand.mem, MEM_PARENT, sizeof(parent), &parent, NULL)
         code = code or api.GetMemObjectInfo(operand.mem, MEM_OFFSET, sizeof(size_t), region, NULL)

@@ -3,8 +3,9 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from .device_copy cimport Copy
 from .handles cimport require_alive
-from .operations cimport Copy, Operand
+from .operations cimport Operand
 from .ordering cimport DeviceBlock
 from .queues cimport Command
 from .state cimport PoolState

@@ -116,6 +116,16 @@ cdef struct Functions:
     cl_int (*EnqueueCopyBuffer)(
         cl_queue, cl_mem, cl_mem, size_t, size_t, size_t, cl_uint, cl_event *, cl_event *
     ) noexcept nogil
+    cl_int (*EnqueueCopyBufferRect)(
+        cl_queue, cl_mem, cl_mem, size_t *, size_t *, size_t *, size_t, size_t, size_t, size_t,
+        cl_uint, cl_event *, cl_event *
+    ) noexcept nogil
+    cl_int (*EnqueueCopyBufferToImage)(
+        cl_queue, cl_mem, cl_mem, size_t, size_t *, size_t *, cl_uint, cl_event *, cl_event *
+    ) noexcept nogil
+    cl_int (*EnqueueCopyImageToBuffer)(
+        cl_queue, cl_mem, cl_mem, size_t *, size_t *, size_t, cl_uint, cl_event *, cl_event *
+    ) noexcept nogil
     LinearTransfer EnqueueReadBuffer
     LinearTransfer EnqueueWriteBuffer
     RectangleTransfer EnqueueReadBufferRect
@@ -140,6 +150,7 @@ cdef struct Traits:
     bint has_own_memory
     bint is_cpu
     bint release_waits
+    bint makes_sub_buffers
     bint holds_sub_buffers
     bint starts_unflushed
     bint calls_back_promptly

@@ -22,7 +22,8 @@ NAMES = tuple(
         GetKernelInfo GetKernelArgInfo GetKernelWorkGroupInfo SetKernelArg SetKernelArgSVMPointer
         RetainEvent ReleaseEvent GetEventInfo WaitForEvents SetEventCallback
         EnqueueMarkerWithWaitList EnqueueBarrierWithWaitList EnqueueNDRangeKernel
-        EnqueueFillBuffer EnqueueCopyBuffer EnqueueReadBuffer EnqueueWriteBuffer
+        EnqueueFillBuffer EnqueueCopyBuffer EnqueueCopyBufferRect
+        EnqueueCopyBufferToImage EnqueueCopyImageToBuffer EnqueueReadBuffer EnqueueWriteBuffer
         EnqueueReadBufferRect EnqueueWriteBufferRect EnqueueReadImage EnqueueWriteImage
         EnqueueMapBuffer EnqueueUnmapMemObject
     """.split()

@@ -12,7 +12,7 @@ from .tracker cimport WaitList
 
 @cython.final
 cdef class Operand:
-    # None for memory that is not the pool's.
+    # None for a copy of a whole block, to spill it or to bring it back.
     cdef Handle handle
     # What the handle's layout was when the call was checked.
     cdef Layout layout
@@ -25,11 +25,10 @@ cdef class Operand:
     cdef cl_mem mem
     cdef int64_t start
     cdef int64_t nbytes
-    # Whether it is all of a pyopencl buffer, which may be passed beside arrays at its start.
-    cdef bint is_whole
     cdef Operand next
 
     cdef void place(self, cl_mem mem, int64_t start, int64_t nbytes) noexcept
+    cdef void redirect(self, Handle handle) noexcept
     cdef bint locate(self) noexcept
     cdef DeviceBlock owned_block(self)
     cdef object changed_error(self)
@@ -47,10 +46,14 @@ cdef class Operation:
     # Whether the caller wants a pyopencl.Event of the command, and that.
     cdef bint shares_event
     cdef object event
-    # What the last `submit` enqueued.
+    # The last that was enqueued. The next one comes after it, even on an out-of-order queue.
     cdef readonly Command command
+    # Rectangles beyond three axes take a command each, which are numbered from 0.
+    cdef Py_ssize_t part
+    cdef Py_ssize_t last_part
 
     cdef begin(self, PoolState state, Queue queue, list gates)
+    cdef void follow(self, Command command, bint shares_event) noexcept
     cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject)
     cdef Command submit(self)
     cdef bint meets_claim(self) except -1
@@ -73,11 +76,6 @@ cdef class Marker(Operation):
 @cython.final
 cdef class Fill(Operation):
     cdef bytes pattern
-
-
-@cython.no_gc
-cdef class Copy(Operation):
-    cdef int64_t nbytes
 
 
 cdef list gates_of(PoolState state, wait_for, str caller)

@@ -36,6 +36,9 @@ cdef class Operand:
     cdef void place(self, cl_mem mem, int64_t start, int64_t nbytes) noexcept:
         self.mem, self.start, self.nbytes = mem, start, nbytes
 
+    cdef void redirect(self, Handle handle) noexcept:
+        self.handle, self.layout = handle, handle.layout
+
     cdef bint locate(self) noexcept:
         """Find the block, unless the handle has died or changed. Needs the lock."""
         cdef Handle handle = self.handle
@@ -43,9 +46,8 @@ cdef class Operand:
             return False
         self.nbytes = handle.extent()
         if self.nbytes:
-            self.block = handle.present_block()
-            self.mem = self.block.memory.mem if self.block.capacity else NULL
-            self.start = self.block.start + handle.offset
+            self.block, self.mem = handle.present_block(), handle.present_memory()
+            self.start = handle.offset + (0 if self.block is None else self.block.start)
         return True
 
     cdef DeviceBlock owned_block(self):
@@ -61,10 +63,13 @@ cdef class Operand:
 
 @cython.no_gc
 cdef class Operation:
-    """A checked call that comes down to one command. A subclass gives `enqueue`."""
+    """A checked call that comes down to a command for each part. A subclass gives `enqueue`."""
 
     cdef begin(self, PoolState state, Queue queue, list gates):
         self.state, self.queue, self.gates = state, queue, gates
+
+    cdef void follow(self, Command command, bint shares_event) noexcept:
+        self.command, self.shares_event = command, shares_event
 
     cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject):
         cdef Operand operand = Operand.__new__(Operand)
@@ -141,7 +146,11 @@ cdef class Operation:
         return blocks
 
     cdef enqueue_located(self):
+        self.part = 0
         self.command = self.track()
+        while self.part < self.last_part:
+            self.part += 1
+            self.command = self.track()
 
     cdef Command track(self):
         """Needs the lock. If this raises, nothing is enqueued."""
@@ -151,10 +160,10 @@ cdef class Operation:
             if operand.block is not None:
                 command.add_block(operand.block, operand.is_written)
             operand = operand.next
-        self.enqueue(command, self.state.tracker.prepare(command))
+        self.enqueue(command, self.state.tracker.prepare(command, self.command))
         self.state.tracker.commit(command)
         self.note_uses()
-        if self.shares_event:
+        if self.shares_event and self.part == self.last_part:
             self.event = wrap_event(<size_t>command.event)
         return command
 
@@ -200,24 +209,6 @@ cdef class Fill(Operation):
                 target.start, target.nbytes, waits.count, waits.events, &command.event,
             ),
             "clEnqueueFillBuffer",
-        )
-
-
-@cython.no_gc
-cdef class Copy(Operation):
-    """Copies `nbytes` from its second operand to its first."""
-
-    cdef bint overwrites(self, Operand operand) noexcept:
-        return operand is self.first
-
-    cdef enqueue(self, Command command, WaitList waits):
-        cdef Operand target = self.first, source = self.last
-        check(
-            api.EnqueueCopyBuffer(
-                self.queue.queue, source.mem, target.mem, source.start, target.start, self.nbytes,
-                waits.count, waits.events, &command.event,
-            ),
-            "clEnqueueCopyBuffer",
         )
 
 

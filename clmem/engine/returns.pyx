@@ -86,7 +86,7 @@ cdef class Returns:
             self.watch.note_return(block)
         if block.owners > 1:
             block.remove_owner(type(entry) is tuple)
-            if block.has_handle_alone():
+            if block.is_lent and block.has_handle_alone():
                 self.watch.note_last_loan(block)
         elif block.is_lent and block.notes is not None:
             self.unchecked.append(block)

@@ -31,7 +31,7 @@ cdef class Tracker:
     cdef cl_event *wait_events
     cdef Py_ssize_t wait_room
 
-    cdef WaitList prepare(self, Command command) except *
+    cdef WaitList prepare(self, Command command, Command previous) except *
     cdef WaitList wait_list(self, Command command, list after) except *
     cdef reserve(self, Py_ssize_t room)
     cdef commit(self, Command command)

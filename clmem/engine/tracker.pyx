@@ -42,10 +42,13 @@ cdef class Tracker:
     def __dealloc__(self):
         PyMem_Free(self.wait_events)
 
-    cdef WaitList prepare(self, Command command) except *:
-        """Return the wait list of a command that has its blocks. It lasts until the next one."""
+    cdef WaitList prepare(self, Command command, Command previous) except *:
+        """Return the wait list of a command that has its blocks. It lasts until the next one.
+
+        `previous` is None, or a command on the same queue that it must not overtake.
+        """
         cdef Queue queue = command.queue
-        cdef list after = None
+        cdef list after = None if previous is None or queue.in_order else [previous]
         cdef Py_ssize_t index
         if queue.count > queue.retire_above:
             self.retire_batch(queue)

@@ -8,7 +8,7 @@ from .ordering cimport DeviceBlock
 from .queues cimport Command, Queue
 from .state cimport PoolState
 
-cpdef cnp.ndarray as_array(value, str caller)
+cpdef cnp.ndarray as_array(value, str caller, dtype=*)
 cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates)
 cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates)
 cdef object start_transfer(

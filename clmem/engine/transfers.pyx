@@ -10,6 +10,7 @@ from .opencl cimport api, check, cl_event, cl_int
 from .operations cimport Operand, Operation, enqueue_nothing
 from .pinning cimport allocate_pinned
 from .queues cimport new_command
+from .rectangles cimport Rectangles, Side, rectangles_between
 from .system cimport enter_driver, leave_driver
 from .tracker cimport WaitList
 from .waiting cimport flush, wait
@@ -35,8 +36,8 @@ cdef int64_t WINDOW = 64 << 20
 cdef int64_t MOST_IN_FLIGHT = 128 << 20
 
 
-cpdef cnp.ndarray as_array(value, str caller):
-    if type(value) is cnp.ndarray:
+cpdef cnp.ndarray as_array(value, str caller, dtype=None):
+    if type(value) is cnp.ndarray and dtype is None:
         return value
     # NumPy would take device memory for a sequence, and fetch it item by item.
     if isinstance(value, (Handle, Array, cl.MemoryObjectHolder)):
@@ -45,9 +46,10 @@ cpdef cnp.ndarray as_array(value, str caller):
             "Pass device memory to run() as it is, and copy it with copy_from()."
         )
     try:
-        return np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"{caller} needs a NumPy array: {error}") from None
+        return np.asarray(value, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        wanted = "a NumPy array" if dtype is None else "values that convert to its dtype"
+        raise ArgumentError(f"{caller} needs {wanted}: {error}") from None
 
 
 @cython.no_gc
@@ -64,15 +66,9 @@ cdef class Transfer(Operation):
     # What holds the host memory: one of the two.
     cdef PinnedRange pinned
     cdef object array
-    cdef bint is_image
-    cdef int64_t pitch
-    # Of a handle that is not linear: its extent in bytes or pixels, rows and slices.
-    cdef size_t region[3]
-
-    cdef void set_image(self, ImageType image) noexcept:
-        self.is_image = True
-        self.region[0], self.region[1] = image.description.width, image.description.height
-        self.region[2] = image.description.depth
+    # Of a handle that is not linear: one of the two.
+    cdef ImageType image
+    cdef Rectangles rectangles
 
     cdef set_array(self, cnp.ndarray array, int64_t at, int64_t nbytes):
         # Holding only a pinned array's range lets its heap see it as pending once it is dropped.
@@ -91,41 +87,48 @@ cdef class Transfer(Operation):
         return self.submit()
 
     cdef bint overwrites(self, Operand operand) noexcept:
-        return self.to_device and self.nbytes == operand.layout.nbytes
+        return self.to_device and self.nbytes == operand.layout.nbytes and not self.last_part
 
     cdef enqueue(self, Command command, WaitList waits):
-        cdef Operand operand = self.first
+        cdef Side device, host
         cdef cl_int code
+        device.start, host.start, device.row_pitch = self.first.start + self.at, 0, 0
+        if self.rectangles is not None:
+            device = self.rectangles.side(0, device.start, self.part)
+            host = self.rectangles.side(1, 0, self.part)
         if self.pinned is None and self.nbytes > SMALL and self.state.traits.has_own_memory:
             # NVIDIA waits here for the running kernel, and then for much of the copy.
             self.state.lock.resume_collector()
             enter_driver()
             with nogil:
-                code = self.call_driver(operand, waits, &command.event)
+                code = self.call_driver(&device, &host, waits, &command.event)
                 leave_driver()
             self.state.lock.pause_collector()
         else:
-            code = self.call_driver(operand, waits, &command.event)
+            code = self.call_driver(&device, &host, waits, &command.event)
         check(code, "clEnqueueWriteBuffer" if self.to_device else "clEnqueueReadBuffer")
         command.hold(self.array, self.pinned)
 
-    cdef cl_int call_driver(self, Operand operand, WaitList waits, cl_event *event) noexcept nogil:
-        cdef size_t origin[3]
-        cdef size_t zero[3]
-        origin[0] = operand.start + self.at
-        origin[1] = origin[2] = zero[0] = zero[1] = zero[2] = 0
-        if self.is_image:
+    cdef cl_int call_driver(
+        self, Side *device, Side *host, WaitList waits, cl_event *event
+    ) noexcept nogil:
+        cdef size_t[3] zero = [0, 0, 0], region
+        cdef char *address = self.host + host.start
+        if self.image is not None:
+            self.image.measure(region)
             return (api.EnqueueWriteImage if self.to_device else api.EnqueueReadImage)(
-                self.queue.queue, operand.mem, False, zero, self.region, 0, 0, self.host,
+                self.queue.queue, self.first.mem, False, zero, region, 0, 0, address,
                 waits.count, waits.events, event,
             )
-        if self.pitch:
+        if device.row_pitch:
             return (api.EnqueueWriteBufferRect if self.to_device else api.EnqueueReadBufferRect)(
-                self.queue.queue, operand.mem, False, origin, zero, self.region, self.pitch, 0,
-                self.region[0], 0, self.host, waits.count, waits.events, event,
+                self.queue.queue, self.first.mem, False, device.origin, zero,
+                self.rectangles.region, device.row_pitch, device.slice_pitch, host.row_pitch,
+                host.slice_pitch, address, waits.count, waits.events, event,
             )
         return (api.EnqueueWriteBuffer if self.to_device else api.EnqueueReadBuffer)(
-            self.queue.queue, operand.mem, False, origin[0], self.nbytes, self.host,
+            self.queue.queue, self.first.mem, False, device.start,
+            self.nbytes if self.rectangles is None else self.rectangles.region[0], address,
             waits.count, waits.events, event,
         )
 
@@ -134,13 +137,10 @@ cdef Transfer new_transfer(Handle handle, Layout layout, Queue queue, list gates
     cdef Transfer transfer = Transfer.__new__(Transfer)
     transfer.begin(handle.state, queue, gates)
     transfer.use(handle, layout, to_device, "")
-    transfer.to_device = to_device
-    if handle.image is not None:
-        transfer.set_image(handle.image)
-    elif handle.pitch:
-        transfer.pitch = handle.pitch
-        transfer.region[0] = layout.shape[-1] * layout.itemsize
-        transfer.region[1], transfer.region[2] = handle.extent() // handle.pitch, 1
+    transfer.to_device, transfer.image = to_device, handle.image
+    if handle.strides is not None:
+        transfer.rectangles = rectangles_between(layout, handle.strides, None)
+        transfer.last_part = transfer.rectangles.count - 1
     return transfer
 
 
@@ -258,12 +258,10 @@ cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbyte
     cdef Transfer transfer = Transfer.__new__(Transfer)
     transfer.begin(state, queue, None)
     transfer.use(None, None, to_device, "").place(block.memory.mem, 0, nbytes)
-    transfer.to_device = to_device
+    transfer.to_device, transfer.image = to_device, block.image
     transfer.set_array(array, 0, nbytes)
-    if block.image is not None:
-        transfer.set_image(block.image)
     command.add_block(block, to_device)
-    transfer.enqueue(command, state.tracker.prepare(command))
+    transfer.enqueue(command, state.tracker.prepare(command, None))
     state.tracker.commit(command)
     state.inventory.count_copy(nbytes, to_device)
     return command

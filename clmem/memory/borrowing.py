@@ -10,8 +10,9 @@ from pyopencl.array import Array
 
 from ..engine import books
 from ..engine.core import Engine
-from ..engine.handles import Handle, offset_of, require_alive
+from ..engine.handles import Handle, is_alive, is_strided, offset_of, require_alive
 from ..engine.loans import lent_buffer
+from ..engine.sequences import Temporary
 from ..errors import ResizedError
 from .lending import LentBuffer
 from .stand_in import MemoryPoolStandIn
@@ -25,6 +26,18 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
     books.add_queue(engine.state, queue)
     if not buffer.nbytes:
         yield Array(queue, shape, dtype, allocator=allocator)
+        return
+    if is_strided(buffer):
+        # pyopencl's arithmetic refuses gaps, and other libraries' kernels may not notice them.
+        with engine.allocate(Temporary, shape, dtype, queue) as packed:
+            # Not check mode's copy: the borrower may be the first to write.
+            Engine.copy(engine, packed, buffer, queue, None)
+            try:
+                with borrow(engine, packed, queue) as array:
+                    yield array
+            finally:
+                if is_alive(buffer):
+                    engine.copy(buffer, packed, queue, None)
         return
     events: list[cl.Event] = []
     loan = engine.borrow(buffer, queue)

@@ -1,59 +1,33 @@
-"""Linear device memory, and views of it."""
+"""Device memory in C order, and views of it."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from types import EllipsisType
+from typing import Any, NoReturn, SupportsIndex
 
 import pyopencl as cl
 import pyopencl.array
+from numpy.typing import DTypeLike
 
-from ..engine.handles import offset_of, require_alive, root_of, view_of
+from ..engine.handles import Handle, geometry_of, require_alive, view_of
 from ..errors import ArgumentError
-from ..layout import Shape, describe_layout
+from ..layout import Shape, checked_layout, integers
+from ..strides import c_strides, completed_shape, indexed, reshaped_strides, retyped
 from . import borrowing
 from .handle import Events, Fillable
 from .ladder import sheds_frames
 from .resizing import resize
+from .values import assigned_array
+
+Index = SupportsIndex | slice | EllipsisType
 
 
 class Buffer(Fillable):
     """Pooled device memory in C order. A context manager that releases it."""
 
     __slots__ = ()
-
-    @sheds_frames
-    def copy_from(
-        self, other: Buffer, *, queue: cl.CommandQueue | None = None, wait_for: Events = None
-    ) -> None:
-        """Copy another buffer of the same shape and dtype, on the device."""
-        engine = self._engine
-        require_alive(self)
-        if not isinstance(other, Buffer):
-            raise ArgumentError(
-                f"copy_from() needs a clmem.Buffer, not {type(other).__name__}. "
-                "Use write() for a host array."
-            )
-        if not engine.owns(other):
-            raise ArgumentError(
-                "copy_from(): the source belongs to another pool. Use write(source.read())."
-            )
-        require_alive(other, "copy_from(): the source")
-        if (other.shape, other.dtype) != (self.shape, self.dtype):
-            raise ArgumentError(
-                f"copy_from(): the source is {describe_layout(other.shape, other.dtype)}, but this "
-                f"buffer is {describe_layout(self.shape, self.dtype)}. "
-                "Shapes and dtypes must be equal: slice for a part."
-            )
-        distance = abs(offset_of(self) - offset_of(other))
-        if root_of(self) is root_of(other) and distance < self.nbytes:
-            # OpenCL refuses to copy between ranges that overlap.
-            queue = self.queue if queue is None else queue
-            with engine.allocate(Buffer, self.shape, self.dtype, queue) as spare:
-                engine.copy(spare, other, queue, wait_for)
-                engine.copy(self, spare, queue, None)
-        else:
-            engine.copy(self, other, queue, wait_for)
 
     @sheds_frames
     def resize(self, shape: Shape, *, preserve: bool = True) -> None:
@@ -63,28 +37,84 @@ class Buffer(Fillable):
     def borrow(
         self, queue: cl.CommandQueue | None = None
     ) -> AbstractContextManager[pyopencl.array.Array]:
-        """Give a ``pyopencl.array.Array`` on this memory. The block is one write on `queue`."""
+        """Give a ``pyopencl.array.Array`` of the elements. The block is one write on `queue`."""
         return borrowing.borrow(self._engine, self, queue)
 
-    def __getitem__(self, rows: slice) -> Buffer:
-        """Return a view along the first axis."""
+    @sheds_frames
+    def reshape(self, *shape: Shape) -> Buffer:
+        """Return a view of another shape, with at most one -1. Like NumPy, copy if it must."""
+        extents = integers(shape[0] if len(shape) == 1 else shape) if shape else None
+        if extents is None:
+            raise ArgumentError(f"reshape() needs integers, or one tuple of them, not {shape!r}.")
+        old, strides, itemsize = geometry_of(self)
+        new = completed_shape(old, extents)
+        kept = reshaped_strides(old, strides, itemsize, new)
+        return view_of(View, self.copy() if kept is None else self, 0, new, self.dtype, kept)
+
+    def view(self, dtype: DTypeLike) -> Buffer:
+        """Return a view of the same bytes as another dtype. The last axis grows or shrinks."""
+        inner, base = checked_layout((), dtype)
+        element = c_strides((1, *inner), base.itemsize)
+        if not element[0]:
+            raise ArgumentError(f"view(): {dtype!r} has no bytes.")
+        shape, strides = retyped(*geometry_of(self), element[0])
+        return view_of(View, self, 0, shape + inner, base, strides + element[1:])
+
+    @sheds_frames
+    def copy(self, *, queue: cl.CommandQueue | None = None, wait_for: Events = None) -> Buffer:
+        """Return a new buffer with these elements, on `queue` or else on this one's."""
         require_alive(self)
-        shape, dtype = self.shape, self.dtype
+        queue = self.queue if queue is None else queue
+        result = self._engine.allocate(Buffer, self.shape, self.dtype, queue)
         try:
-            start, stop, step = slice.indices(rows, shape[0])
-        except (IndexError, TypeError, ValueError):
-            step = 0
-        if step != 1:
+            self._engine.copy(result, self, queue, wait_for)
+        except BaseException:
+            result.release()  # The traceback would keep it.
+            raise
+        return result
+
+    def item(self) -> Any:
+        """Wait for the only element, and return it as a Python value."""
+        if self.size != 1:
             raise ArgumentError(
-                f"A view takes a slice of the first axis with no step, such as buffer[2:10], "
-                f"not {rows!r} of {describe_layout(shape, dtype)}."
+                f"item() needs one element, but the shape is {self.shape}. Index it, or use read()."
             )
-        offset = start * math.prod(shape[1:]) * dtype.itemsize
-        return view_of(View, self, offset, (max(0, stop - start), *shape[1:]), dtype)
+        return self.read().item()
+
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Buffer:
+        """Return a view. The index is of integers, slices of step 1 and ``...``."""
+        shape, strides, _ = geometry_of(self)
+        start, shape, strides = indexed(shape, strides, index)
+        return view_of(View, self, start, shape, self.dtype, strides)
+
+    @sheds_frames
+    def __setitem__(self, index: Index | tuple[Index, ...], value: Any) -> None:
+        """Copy device memory, write a host array or fill with one value."""
+        view = self[index]
+        if isinstance(value, Handle | pyopencl.array.Array):
+            view.copy_from(value)
+        elif (array := assigned_array(value, view.shape, view.dtype)) is None:
+            view.fill(value)
+        else:
+            view.write(array)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("A buffer with no axis has no length. Use item() for its value.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Buffer]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: object) -> NoReturn:
+        raise ArgumentError("A buffer's values are on the device. Use `value in buffer.read()`.")
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class View(Buffer):
-    """Some rows of a buffer. It is ordered as its whole parent, and dies with it."""
+    """Some elements of a buffer. It is ordered as its whole parent, and dies with it."""
 
     __slots__ = ()
 

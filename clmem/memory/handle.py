@@ -1,20 +1,34 @@
-"""What buffers, views, pitched memory and images share: a lifetime and transfers."""
+"""What buffers, views, pitched memory and images share: a lifetime, transfers and copies."""
 
 from __future__ import annotations
 
 import traceback
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
 import pyopencl as cl
 from numpy.typing import ArrayLike, NDArray
+from pyopencl.array import Array
 
 from ..engine.handles import Handle, element_bytes
-from ..errors import OutOfMemoryError
-from .fill import fill, value_bytes
+from ..errors import ArgumentError, OutOfMemoryError
+from .copying import copy
+from .fill import fill
 from .ladder import sheds_frames
+from .values import value_bytes
 
 Events = Iterable[cl.Event] | None
+# These of NumPy's functions look only at the shape or the dtype.
+_DESCRIBING = (
+    np.shape,
+    np.ndim,
+    np.size,
+    np.result_type,
+    np.can_cast,
+    np.iscomplexobj,
+    np.isrealobj,
+)
 
 
 class DeviceMemory(Handle):
@@ -42,6 +56,28 @@ class DeviceMemory(Handle):
     ) -> cl.Event:
         """Start copying out to a C-contiguous array. Leave it alone until the event has ended."""
         return self._engine.transfer(self, out, queue, wait_for, False)
+
+    @sheds_frames
+    def copy_from(
+        self,
+        other: Handle | Array,
+        *,
+        queue: cl.CommandQueue | None = None,
+        wait_for: Events = None,
+    ) -> cl.Event:
+        """Copy any device memory of the same shape and dtype, and return the event."""
+        return copy(self._engine, self, other, queue, wait_for)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise ArgumentError(
+            f"NumPy cannot use {self!r}, which is on the device. Call its read() to get an array."
+        )
+
+    # Some functions, such as array_equal, would take a refusal in __array__ for an answer.
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        return (
+            function.__wrapped__(*args, **kwargs) if function in _DESCRIBING else self.__array__()
+        )
 
 
 class Fillable(DeviceMemory):

@@ -18,6 +18,7 @@ from .pitched import Pitched
 
 H = TypeVar("H", bound=Handle)
 Queue = cl.CommandQueue | None
+Dtype = DTypeLike | None
 
 
 class Allocator(Protocol):
@@ -25,7 +26,9 @@ class Allocator(Protocol):
 
     def empty(self, shape: Shape, dtype: DTypeLike, *, queue: Queue) -> Buffer: ...
     def zeros(self, shape: Shape, dtype: DTypeLike, *, queue: Queue) -> Buffer: ...
-    def upload(self, array: ArrayLike, *, queue: Queue) -> Buffer: ...
+    def empty_like(self, prototype: object, dtype: Dtype, *, queue: Queue) -> Buffer: ...
+    def zeros_like(self, prototype: object, dtype: Dtype, *, queue: Queue) -> Buffer: ...
+    def upload(self, array: ArrayLike, dtype: Dtype, *, queue: Queue) -> Buffer: ...
     def pitched(self, shape: Shape, dtype: DTypeLike, *, queue: Queue) -> Pitched: ...
     def image(self, shape: Shape, format: cl.ImageFormat, *, queue: Queue) -> Image: ...
 
@@ -53,9 +56,19 @@ class Scope:
         return self._own(self._open().zeros(shape, dtype, queue=queue))
 
     @sheds_frames
-    def upload(self, array: ArrayLike, *, queue: cl.CommandQueue | None = None) -> Buffer:
+    def empty_like(self, prototype: object, dtype: Dtype = None, *, queue: Queue = None) -> Buffer:
+        """As `Pool.empty_like`."""
+        return self._own(self._open().empty_like(prototype, dtype, queue=queue))
+
+    @sheds_frames
+    def zeros_like(self, prototype: object, dtype: Dtype = None, *, queue: Queue = None) -> Buffer:
+        """As `Pool.zeros_like`."""
+        return self._own(self._open().zeros_like(prototype, dtype, queue=queue))
+
+    @sheds_frames
+    def upload(self, array: ArrayLike, dtype: Dtype = None, *, queue: Queue = None) -> Buffer:
         """As `Pool.upload`."""
-        return self._own(self._open().upload(array, queue=queue))
+        return self._own(self._open().upload(array, dtype, queue=queue))
 
     def pitched(
         self, shape: Shape, dtype: DTypeLike, *, queue: cl.CommandQueue | None = None

@@ -98,7 +98,7 @@ def _never_fit_together(engine: Engine, nbytes: int) -> OutOfMemoryError:
     headline = (
         f"A command's buffers must be on the device together, but they take {format_size(nbytes)} "
         f"({nbytes:,} bytes), and the pool's limit is {format_size(limit)} ({limit:,} bytes). "
-        "A view counts as its whole parent."
+        "A view counts as its whole parent, and once more if it needs a temporary."
     )
     return _error(engine, headline, nbytes, _ADVICE_IF_TOO_BIG)
 

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 from pyopencl.array import Array
 
 from ..engine.core import Engine
-from ..engine.handles import Handle, offset_of, require_alive
-from ..engine.kernels import local_argument, memory_argument, svm_argument, value_argument
+from ..engine.handles import Handle, foreign_array, foreign_buffer, require_alive
+from ..engine.kernels import local_argument, svm_argument, value_argument
 from ..engine.refusals import translating
 from ..engine.transfers import as_array
 from ..errors import ArgumentError
 from ..layout import checked_layout
+from ..memory import foreign
 from ..memory.image import Image
-from ..memory.lending import LentBuffer, loan_of
 from . import scalars
 from .datatypes import misreading
 from .signature import Kind, Parameter, Signature
@@ -89,7 +89,7 @@ class Arguments:
         self.host_arrays: list[HostArray] = []
         # What must live until the kernel ends, and what only until it is enqueued.
         self.keep: list[object] = []
-        self._loans: list[Handle] = []
+        self._loans: list[object] = []
         with translating():
             self.converted = list(map(self._convert, parameters, values))
 
@@ -136,11 +136,9 @@ class Arguments:
         if not self._engine.owns(handle):
             raise ArgumentError(
                 f"{parameter.label} belongs to another pool. "
-                "Allocate it from this one, or pass clmem.In(buffer.read())."
+                "Allocate it from this one, or bring it over with copy_from()."
             )
         require_alive(handle, parameter.label)
-        if offset_of(handle) % (alignment := self._engine.traits.alignment) and handle.nbytes:
-            raise _misaligned(parameter, offset_of(handle), alignment)
         self.handles.append((parameter, handle))
         return handle
 
@@ -186,22 +184,21 @@ class Arguments:
 
     def _array(self, parameter: Parameter, array: Array) -> object:
         if not array.flags.forc:
-            raise ArgumentError(f"{parameter.label} is not contiguous. Pass a contiguous copy.")
+            raise ArgumentError(
+                f"{parameter.label} is not contiguous. Put it in a buffer with copy_from()."
+            )
         _check_array(parameter, array.dtype, array.shape[:: 1 if array.flags.c_contiguous else -1])
         memory = array.base_data
-        if array.offset and array.size:
-            if isinstance(memory, cl.SVMPointer):
-                raise ArgumentError(
-                    f"{parameter.label} starts inside memory that has no sub-regions. "
-                    "Pass array.copy(), or the whole array and an offset."
-                )
-            if array.offset % (alignment := self._engine.traits.alignment):
-                raise _misaligned(parameter, array.offset, alignment)
+        if array.offset and array.size and isinstance(memory, cl.SVMPointer):
+            raise ArgumentError(
+                f"{parameter.label} starts inside memory that has no sub-regions. "
+                "Pass array.copy(), or the whole array and an offset."
+            )
         self.arrays.append((parameter, array))
         if not array.size or isinstance(memory, cl.SVMPointer):
             return self._memory(parameter, memory)
         self._hold(parameter, memory)
-        return memory_argument(memory, array.offset, array.nbytes, False)
+        return foreign_array(self._engine, memory, array.offset, array.size, array.dtype)
 
     def _memory(self, parameter: Parameter, memory: Any) -> object:
         if memory is None:
@@ -211,23 +208,16 @@ class Arguments:
             self.svm_labels.append(parameter.label)
             return svm_argument(memory.svm_ptr)
         # A lent buffer of size zero is a real one all the same.
-        return memory_argument(memory, 0, memory.size or 1, True)
+        return foreign_buffer(self._engine, memory, memory.size or 1)
 
     def _hold(self, parameter: Parameter, memory: Any) -> None:
-        if isinstance(memory, LentBuffer):
-            loan = loan_of(memory, parameter.label)
-            if self._engine.owns(loan):
-                # Its return is fenced anyway. Holding it longer would let a loop pile blocks up.
-                self._loans.append(loan)
-                return
-            self.keep.append(loan)
+        self._loans.append(foreign.hold(self._engine, memory, parameter.label, self.keep))
         if isinstance(memory, cl.MemoryObjectHolder | cl.Sampler) and (
             memory.context != self._engine.context
         ):
             raise ArgumentError(
                 f"{parameter.label} belongs to another context. Make it in pool.context."
             )
-        self.keep.append(memory)
 
 
 def _require(parameter: Parameter, kind: Kind, value: object) -> None:
@@ -249,11 +239,3 @@ def _check_array(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, .
     row = shape[-1] if len(shape) > 1 else 0
     if problem := misreading(parameter.datatype, dtype, row, "Convert it with astype({})"):
         raise ArgumentError(f"{parameter.description}, but the array holds {problem}")
-
-
-def _misaligned(parameter: Parameter, offset: int, alignment: int) -> ArgumentError:
-    return ArgumentError(
-        f"{parameter.label} starts at byte {offset} of its buffer, which is not a multiple of "
-        f"pool.alignment ({alignment}). Slice at such a multiple, or pass the whole buffer and "
-        "an offset."
-    )

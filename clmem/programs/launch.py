@@ -12,6 +12,7 @@ from ..engine import books
 from ..engine.core import Engine
 from ..engine.kernels import signature_of
 from ..errors import ArgumentError
+from ..memory import foreign
 from ..memory.buffer import Buffer
 from ..memory.handle import Events
 from ..memory.ladder import sheds_frames
@@ -20,9 +21,6 @@ from .geometry import checked_geometry
 from .kernel import Kernel, svm_copy, usable_kernel
 from .program import Program
 from .signature import Parameter
-
-# Beyond this many, an array's events are replaced by the launch that waited for them all.
-_MOST_ARRAY_EVENTS = 8
 
 
 @sheds_frames
@@ -60,7 +58,7 @@ def convert_and_launch(
         converted, outputs = list(arguments.converted), []
         for index, array, is_input, is_output in () if is_empty else arguments.host_arrays:
             if is_input:
-                buffer = engine.upload(Buffer, array, queue)
+                buffer = engine.upload(Buffer, array, None, queue)
             else:
                 buffer = engine.allocate(Buffer, array.shape, array.dtype, queue)
             converted[index] = temporaries.enter_context(buffer)
@@ -75,11 +73,7 @@ def convert_and_launch(
             engine.state.require_open()
         assert event is not None
         for _, device_array in () if is_empty else arguments.arrays:
-            if len(device_array.events) >= _MOST_ARRAY_EVENTS:
-                # Dropping the event of an unfinished host transfer would wait for it.
-                arguments.keep.append(device_array.events[:])
-                del device_array.events[:]
-            device_array.events.append(event)
+            foreign.add_event(device_array, event, arguments.keep)
         for buffer, array in outputs:
             buffer.read(array)
     return event

@@ -11,7 +11,7 @@ from pyopencl import cltypes
 import clmem
 
 from ..launching import ARRANGEMENTS, VALUES, N, built, queue_pair
-from ..support import open_gate
+from ..support import makes_sub_buffers, open_gate
 from ..survival import must_not_wait_for
 
 BUGS = """
@@ -25,6 +25,10 @@ kernel void mirror(global const float *x, global float *y, long at) { y[at] = x[
 
 def this_line():
     return re.escape(f"{__file__}:{sys._getframe(1).f_lineno}")
+
+
+def guarded(pool, *offsets):
+    return [at for at in offsets if at >= 0 or makes_sub_buffers(pool)]
 
 
 @pytest.fixture
@@ -52,6 +56,8 @@ def bugs(context):
 def test_a_stray_write_is_named(make_pool, make_queue, bugs, arrangement, size, at, side):
     first, second = queue_pair(make_queue, arrangement)
     pool = make_pool(first, check=True)
+    if not guarded(pool, at):
+        pytest.skip("This driver has no guard in front.")
     x = pool.upload(VALUES)
     y, line = pool.zeros(size, np.int32), this_line()
     message = rf"poke\(\): argument 2 'y' .* offset {at}, {side} .* {size} elements.*\n.*{line}\."
@@ -66,7 +72,7 @@ def test_the_guard_starts_at_the_exact_last_byte(pool, bugs, size):
     y = pool.zeros(size, np.uint8)
     for at in (0, size - 1):
         pool.run(bugs.poke_byte, 1, y, at)
-    for at in (-1, size, size + 255):
+    for at in guarded(pool, -1, size, size + 255):
         with pytest.raises(clmem.OutOfBoundsError, match=f"offset {at},"):
             pool.run(bugs.poke_byte, 1, y, at)
 
@@ -78,7 +84,7 @@ def test_the_guards_follow_a_resize(pool, bugs, sizes, preserve):
     for size in sizes:
         y.resize(size, preserve=preserve)
     pool.run(bugs.poke_byte, 1, y, size - 1)
-    for at in (-1, size):
+    for at in guarded(pool, -1, size):
         with pytest.raises(clmem.OutOfBoundsError, match=f"offset {at},.*\n.*test_check.py"):
             pool.run(bugs.poke_byte, 1, y, at)
 
@@ -95,8 +101,21 @@ def test_offsets_count_elements_from_the_arguments_start(pool, bugs):
     with pytest.raises(clmem.OutOfBoundsError, match="offset 5,.* 5 elements of float4"):
         pool.run(bugs.poke_vector, 1, pool.zeros(5, cltypes.float4), 5)
     view = pool.zeros(pool.alignment + 10, np.uint8)[pool.alignment :]
-    with pytest.raises(clmem.OutOfBoundsError, match="offset 10 of a view that starts at"):
+    place = " of a view that starts at" if makes_sub_buffers(pool) else ", past the end"
+    with pytest.raises(clmem.OutOfBoundsError, match=f"offset 10{place}"):
         pool.run(bugs.poke_byte, 1, view, 10)
+
+
+def test_a_write_past_a_views_temporary_is_named_and_spares_the_parent(pool, bugs):
+    grid = pool.upload(np.ones((4, 5), np.uint8))
+    with pytest.raises(clmem.OutOfBoundsError, match="poke_byte.*'y'.*offset 4,.* 4 elements"):
+        pool.run(bugs.poke_byte, 1, grid[:, 1], 4)
+    assert grid.read().all()
+
+
+def test_an_unwritten_parent_is_no_input_through_a_temporary(pool, bugs):
+    with pytest.raises(clmem.UninitializedError, match="poke.*'x'"):
+        pool.run(bugs.poke, 1, pool.empty((4, 5), np.int32)[:, 1], pool.zeros(1, np.int32), 0)
 
 
 def test_writes_that_would_leave_a_plain_nan_unchanged_are_seen(pool, bugs):

@@ -11,7 +11,7 @@ from ..kinds import DATA, SHAPE, kind_named
 from ..support import eventually, has_ended, open_gate
 
 
-@pytest.fixture(params=["buffer", "view", "pitched", "image"])
+@pytest.fixture(params=["buffer", "view", "tile", "pitched", "image"])
 def kind(request, context):
     return kind_named(request.param, context.devices[0])
 

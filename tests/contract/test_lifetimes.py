@@ -9,7 +9,7 @@ import pytest
 import clmem
 
 from ..launching import ARRANGEMENTS, VALUES, N, built, let_overtake, queue_pair
-from ..support import eventually, has_ended, open_gate
+from ..support import eventually, has_ended, makes_sub_buffers, open_gate
 
 # Each of these holds back a use of x, which holds VALUES. Each leaves VALUES in y.
 
@@ -25,9 +25,9 @@ def read_by_plain_launch(pool, x, y, gate):
 
 
 def read_through_view(pool, x, y, gate):
-    half = N // 2
+    half = N // 2 if makes_sub_buffers(pool) else 0
     y[:half].copy_from(x[:half])
-    pool.run(built(pool.context).copy, half, x[half:], y[half:], wait_for=[gate])
+    pool.run(built(pool.context).copy, N - half, x[half:], y[half:], wait_for=[gate])
 
 
 def read_by_copy(pool, x, y, gate):

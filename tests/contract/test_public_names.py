@@ -1,6 +1,7 @@
 """The public surface is exactly this. A change here is a change of the contract."""
 
 import dataclasses
+import importlib.metadata
 import inspect
 import pickle
 import types
@@ -10,15 +11,16 @@ import pytest
 
 import clmem
 
-HANDLE = "shape dtype size nbytes capacity_bytes queue release read write read_async write_async"
-ALLOCATORS = "empty zeros upload pitched image"
+HANDLE = """shape ndim dtype size nbytes capacity_bytes queue release read write read_async
+    write_async copy_from"""
+ALLOCATORS = "empty zeros empty_like zeros_like upload pitched image"
 MEMORY_POOL = "allocate free_held stop_holding held_blocks active_blocks managed_bytes active_bytes"
 GEOMETRY, ORDER = "local_size=None, global_offset=None, round_up=False", "queue=None, wait_for=None"
 LIMITS = "limit=None, host_limit=None"
 CLASSES = {
     "Pool": f"""{ALLOCATORS} queue context alignment limit host_limit scope build run stats trim
         finish close on_pressure report record host add_queue {MEMORY_POOL}""",
-    "Buffer": f"{HANDLE} fill copy_from resize borrow",
+    "Buffer": f"{HANDLE} fill resize borrow reshape view copy item",
     "Pitched": f"{HANDLE} fill pitch",
     "Image": f"{HANDLE} format",
     "Scope": f"{ALLOCATORS} keep",
@@ -52,6 +54,10 @@ def test_the_package_exports_exactly_these_names():
     assert all(getattr(clmem, name).__doc__ for name in found)
 
 
+def test_the_version_is_the_installed_one():
+    assert clmem.__version__ == importlib.metadata.version("clmem")
+
+
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_class_has_exactly_these_attributes(name):
     assert public(getattr(clmem, name)) == set(CLASSES[name].split())
@@ -78,7 +84,10 @@ def test_statistics_have_these_fields():
         (clmem.Pool, f"queue=None, *, {LIMITS}, timeout=0, check=None, spill=False"),
         (clmem.Pool.empty, "self, shape, dtype, *, queue=None"),
         (clmem.Pool.zeros, "self, shape, dtype, *, queue=None"),
-        (clmem.Pool.upload, "self, array, *, queue=None"),
+        (clmem.Pool.upload, "self, array, dtype=None, *, queue=None"),
+        (clmem.Pool.empty_like, "self, prototype, dtype=None, *, queue=None"),
+        (clmem.Pool.zeros_like, "self, prototype, dtype=None, *, queue=None"),
+        (clmem.Buffer.copy, f"self, *, {ORDER}"),
         (clmem.Pool.build, "self, source, options=()"),
         (clmem.Pool.trim, "self, keep=0"),
         (clmem.Pool.run, f"self, kernel, global_size, *args, {GEOMETRY}, {ORDER}"),

@@ -1,8 +1,9 @@
-"""``buffer[a:b]``: rows of a buffer, which share its memory, its order and its end."""
+"""Views: elements of a buffer, which share its memory, its order and its end."""
 
 import gc
 
 import numpy as np
+import pyopencl.array as cla
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -41,15 +42,146 @@ def test_slices_mean_what_they_do_in_numpy(pool, rows):
     assert pool.stats().allocations == 1
 
 
-@pytest.mark.parametrize("rows", [3, np.s_[::2], np.s_[::-1], np.s_[::0], np.s_[:, 1], np.s_[1.5:]])
-def test_other_indices_are_refused(pool, rows):
-    with pytest.raises(clmem.ArgumentError, match="first axis"):
-        pool.upload(ROWS)[rows]
+VOLUME = np.arange(3 * 4 * 5 * 6 * 7, dtype=np.int16).reshape(3, 4, 5, 6, 7)
 
 
-def test_a_buffer_with_no_axis_has_no_views(pool):
-    with pytest.raises(clmem.ArgumentError, match="first axis"):
-        pool.zeros((), np.int32)[:]
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(
+    "index",
+    [
+        (),
+        ...,
+        -1,
+        np.s_[2, 1:3, 3:99],
+        np.s_[..., 5],
+        np.s_[1, ..., np.int8(-2), 2:4],
+        np.s_[1:, 1:, 1:, 1:, 1:],
+        np.s_[:, 1:3, :, 2],
+        np.s_[2, 3, 4, 5, 6],
+        np.s_[3:, 4:, 2],
+    ],
+    ids=str,
+)
+def test_indices_mean_what_they_do_in_numpy(pool, index):
+    buffer, expected = pool.upload(VOLUME), VOLUME.copy()
+    view = buffer[index]
+    assert_array_equal(view.read(), VOLUME[index], strict=True)
+    assert_array_equal(view.copy().read(), VOLUME[index], strict=True)
+    for value in (7, -VOLUME[index], pool.upload(VOLUME + 1)[index]):
+        buffer[index] = value
+        expected[index] = value.read() if isinstance(value, clmem.Buffer) else value
+        assert_array_equal(buffer.read(), expected)
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        *[
+            (index, "slices of step 1")
+            for index in (np.s_[::2], np.s_[::-1], np.s_[::0], np.s_[1.5:], 1.0, "x", None)
+        ],
+        *[(index, "read") for index in ([0, 1], np.arange(2), True, np.True_, ROWS > 0)],
+        (10, r"10 is outside axis 0 .*\(10, 3\)"),
+        (np.s_[..., -4], "-4 is outside axis 1"),
+        (np.s_[0, :, 0], "more axes"),
+        (np.s_[..., 0, ...], "only one"),
+    ],
+)
+def test_other_indices_are_refused(pool, index, message):
+    with pytest.raises(clmem.ArgumentError, match=message) as refusal:
+        pool.upload(ROWS)[index]
+    assert isinstance(refusal.value, IndexError)
+
+
+def test_an_assigned_array_is_broadcast_and_converted(pool):
+    grid, expected = pool.zeros((4, 3), np.float32), np.zeros((4, 3), np.float32)
+    for index, value in [
+        (np.s_[1:], [1, 2, 3]),
+        (np.s_[:2, 1:], np.array([[0.1], [0.2]])),
+        (np.s_[3], np.ones((1, 1, 3), bool)),
+        (np.s_[0, 0], np.array(5)),
+    ]:
+        grid[index] = expected[index] = value
+    assert_array_equal(grid.read(), expected)
+
+
+def test_records_are_assigned_one_by_one_or_as_a_list(pool):
+    dtype = np.dtype("i4,u1,f8")
+    grid, expected = pool.zeros((3, 2), dtype), np.zeros((3, 2), dtype)
+    for index, value in [(np.s_[:, 1], (1, 2, 3.5)), (np.s_[1:, 0], [(4, 5, 6), (7, 8, 9)])]:
+        grid[index] = expected[index] = value
+    assert_array_equal(grid.read(), expected)
+    assert grid[2, 0].item() == (7, 8, 9.0)
+
+
+def test_a_large_strided_fill_takes_a_small_temporary(pool, monkeypatch):
+    monkeypatch.setattr("clmem.memory.fill._PIECE", 3000)
+    grid, expected = pool.zeros((101, 100), np.int32), np.zeros((101, 100), np.int32)
+    grid[1:, 1:] = expected[1:, 1:] = 7
+    assert_array_equal(grid.read(), expected)
+    assert pool.stats().peak_reserved_bytes < grid.capacity_bytes + 4000
+
+
+@pytest.mark.oclgrind
+def test_a_view_of_another_dtype_may_start_at_any_byte(pool):
+    buffer, expected = pool.zeros(20, np.uint8), np.zeros(20, np.uint8)
+    buffer[3:19].view(np.float64)[...] = expected[3:19].view(np.float64)[...] = 0.1
+    assert_array_equal(buffer.read(), expected)
+    assert_array_equal(buffer.view(("u2", 5)).read(), expected.view("u2").reshape(2, 5))
+
+
+def test_reshape_shares_memory_where_numpy_does(pool):
+    buffer, expected = pool.upload(VOLUME), VOLUME.copy()
+    for value, shape in enumerate([(3, 4, -1), (12, 5, 2, 2, 7), (-1,), (60, 28), (1, 60, 1, 28)]):
+        buffer[..., 1:5, :].reshape(*shape).fill(value)
+        expected[..., 1:5, :].reshape(*shape).fill(value)
+        assert_array_equal(buffer.read(), expected)
+
+
+def test_a_buffer_has_a_length_and_rows_and_is_always_true(pool):
+    buffer = pool.upload(ROWS)
+    assert (len(buffer), buffer.ndim, buffer[0].ndim, buffer[0, 0].ndim) == (10, 2, 1, 0)
+    assert [row.read().tolist() for row in buffer] == ROWS.tolist()
+    assert type(buffer[-1, 1:2].item()) is int and buffer[-1, 1].item() == 28
+    assert buffer[:0] and buffer[0, 0] and pool.empty(0, np.int32)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        np.sum,
+        np.any,
+        np.asarray,
+        lambda x: np.array([x, x]),
+        lambda x: ROWS + x,
+        lambda x: x * ROWS,
+        lambda x: np.int32(1) + x,
+        lambda x: x == ROWS,
+        lambda x: np.array_equal(ROWS, x),
+        lambda x: ROWS.copy().__setitem__(..., x),
+    ],
+)
+def test_numpy_is_told_to_read(pool, use):
+    for memory in (pool.upload(ROWS), pool.upload(ROWS)[:], pool.pitched(ROWS.shape, np.int32)):
+        with pytest.raises(TypeError, match=r"read\(\)"):
+            use(memory)
+        assert (np.shape(memory), np.size(memory), np.result_type(memory)) == ((10, 3), 30, "i4")
+
+
+def test_buffers_are_made_like_any_array(pool, make_pool, make_queue):
+    queue = make_queue()
+    own, foreign = pool.upload(ROWS, queue=queue)[:, 1:], make_pool().upload(ROWS[:, 1:])
+    others = [foreign, ROWS[:, 1:], cla.empty(queue, (10, 2), "i4"), pool.pitched((10, 2), "i4")]
+    with pool.scope() as scope:
+        for prototype in (own, *others):
+            like = scope.empty_like(prototype)
+            assert (type(like), like.shape, like.dtype) == (clmem.Buffer, (10, 2), np.int32)
+            assert like.queue is (queue if prototype is own else pool.queue)
+        zeros = scope.zeros_like(own, np.uint8, queue=pool.queue)
+        assert_array_equal(zeros.read(), np.zeros((10, 2), np.uint8), strict=True)
+        converted = scope.upload(ROWS.tolist(), dtype=np.float32)
+        assert_array_equal(converted.read(), ROWS.astype(np.float32), strict=True)
+    assert [each.capacity_bytes for each in (like, zeros, converted)] == [0, 0, 0]
 
 
 @pytest.mark.oclgrind
@@ -118,16 +250,6 @@ def test_a_kernel_takes_disjoint_views_or_the_same_one_twice(pool, step):
     pool.run(program.copy, step, buffer[2 * step :], buffer[:step])
     pool.run(program.copy, step, buffer[step : 2 * step], buffer[step : 2 * step])
     assert_array_equal(buffer.read(), [*data[2 * step :], *data[step:]])
-
-
-def test_a_kernel_takes_no_misaligned_or_overlapping_views(pool, step):
-    buffer, program = pool.zeros(3 * step, np.int32), pool.build(SOURCE)
-    with pytest.raises(clmem.ArgumentError, match=rf"byte 4 .*\({pool.alignment}\)"):
-        pool.run(program.set, 1, buffer[1:], 1)
-    for other in (buffer, buffer[: 2 * step], buffer[step : 2 * step], buffer[2 * step :]):
-        with pytest.raises(clmem.ArgumentError, match="'x'.*overlap"):
-            pool.run(program.copy, 1, other, buffer[step:])
-    assert not buffer.read().any()
 
 
 def test_a_view_may_be_dropped_while_its_kernel_is_pending(pool, step, make_gate):

@@ -228,3 +228,12 @@ def test_a_stuck_queue_does_not_hold_up_a_buffer_whose_loan_is_ending(pool, make
         buffer.fill(7)
         pool.finish()
         assert set(buffer.read()) == {7}
+
+
+def test_a_strided_view_is_borrowed_with_no_gaps(pool):
+    grid, expected = pool.zeros((5, 4), np.int32), np.zeros((5, 4), np.int32)
+    with pytest.raises(KeyError), grid[1:, 2].borrow() as array:
+        array += 3
+        raise KeyError
+    expected[1:, 2] = 3
+    assert np.array_equal(grid.read(), expected)

@@ -29,16 +29,6 @@ def program(pool):
     return pool.build(SOURCE)
 
 
-@pytest.fixture
-def needs_svm(pool):
-    try:
-        capabilities = pool.queue.device.svm_capabilities
-    except cl.Error:
-        capabilities = 0
-    if not capabilities:
-        pytest.skip("The device has no SVM.")
-
-
 def test_a_use_host_ptr_buffer_lives_until_its_kernel_ends(pool, program, make_gate):
     host, gate, y = DATA.copy(), make_gate(), pool.empty(COUNT, np.int32)
     x = cl.Buffer(pool.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
@@ -94,8 +84,9 @@ def test_a_pooled_array_dropped_behind_its_kernel_is_not_reused(
 
 @pytest.mark.oclgrind
 @pytest.mark.parametrize("is_lent", [False, True], ids=["plain", "lent"])
-def test_an_array_is_passed_from_its_offset(pool, program, is_lent):
-    step = pool.alignment // 4
+@pytest.mark.parametrize("is_aligned", [True, False], ids=["aligned", "unaligned"])
+def test_an_array_is_passed_from_its_offset(pool, program, is_aligned, is_lent):
+    step = pool.alignment // 4 if is_aligned else 7
     array = cla.to_device(pool.queue, DATA[: 3 * step], allocator=pool if is_lent else None)
     pool.run(program.copy, step, array[:step], array[2 * step :])
     pool.run(program.add, step, array[step:], 1000)
@@ -113,7 +104,6 @@ def test_an_array_on_a_sub_region_is_passed_from_its_offset(pool, program):
 def test_an_array_that_the_kernel_would_misread_is_refused(pool, program):
     array, step = cla.to_device(pool.queue, DATA), pool.alignment // 4
     for argument, message in [
-        (array[1:], "pool.alignment"),
         (array[::2], "not contiguous"),
         (array.view(np.float32), "float32"),
     ]:

@@ -262,3 +262,19 @@ for value, pool in enumerate([second, first, second]):
     print(y.read()[0])
 """
     assert run(code, pocl | {"POCL_DEVICES": "pthread pthread"}).split() == ["0.5", "1.5", "2.5"]
+
+
+@needs_pocl
+def test_a_copy_between_the_devices_of_a_context_comes_before_its_sources_next_write(pocl):
+    code = """
+import time, numpy as np, pyopencl as cl, clmem
+context = cl.Context(cl.get_platforms()[0].get_devices())
+first, second = (clmem.Pool(cl.CommandQueue(context, device)) for device in context.devices)
+source, target = first.upload([[1, 2], [3, 4]]), second.upload([0, 0])
+target.copy_from(source[:, 1], wait_for=[gate := cl.UserEvent(context)])
+source.fill(0)
+time.sleep(0.1)
+gate.set_status(0)
+print(*target.read(), *source.read().flat)
+"""
+    assert run(code, pocl | {"POCL_DEVICES": "pthread pthread"}).split() == list("240000")

@@ -8,6 +8,7 @@ on a queue of the wrapper's own, so it never holds a gated command or a failed e
 
 import ctypes
 import functools
+import math
 from ctypes import c_int32, c_size_t, string_at
 
 import pyopencl as cl
@@ -31,6 +32,13 @@ def call_real(name, *arguments):
     """Bytes and ctypes objects are passed by their address."""
     copies = [ctypes.create_string_buffer(x) if isinstance(x, bytes) else x for x in arguments]
     return REAL[name](*[x if isinstance(x, int) else ctypes.addressof(x) for x in copies])
+
+
+def rectangle(origin, region, row_pitch, slice_pitch):
+    """Return the first byte of a rectangle, and how many it spans."""
+    (x, y, z), (width, rows, slices) = words(origin, 3), words(region, 3)
+    span = width + (rows - 1) * row_pitch + (slices - 1) * slice_pitch
+    return x + y * row_pitch + z * slice_pitch, span
 
 
 class Driver(Device):
@@ -226,11 +234,34 @@ class Driver(Device):
         arguments = ("clEnqueueFillBuffer", address, string_at(pattern, size), size, start, nbytes)
         self._submit("fill", queue, waiting, [access], lambda: self._run(*arguments))
 
+    def _copy(self, name, queue, source, target, spans, place, waiting):
+        read = Access(self.objects[source], *spans[0], writes=False)
+        write = Access(self.objects[target], *spans[1], writes=True)
+        self._submit(
+            "copy", queue, waiting, [read, write], lambda: self._run(name, source, target, *place)
+        )
+
     def clEnqueueCopyBuffer(self, queue, source, target, start, at, nbytes, *waiting):
-        read = Access(self.objects[source], start, nbytes, writes=False)
-        write = Access(self.objects[target], at, nbytes, writes=True)
-        arguments = ("clEnqueueCopyBuffer", source, target, start, at, nbytes)
-        self._submit("copy", queue, waiting, [read, write], lambda: self._run(*arguments))
+        spans, place = [(start, nbytes), (at, nbytes)], (start, at, nbytes)
+        self._copy("clEnqueueCopyBuffer", queue, source, target, spans, place, waiting)
+
+    def clEnqueueCopyBufferRect(self, queue, source, target, start, at, region, *rest):
+        spans = [rectangle(start, region, *rest[:2]), rectangle(at, region, *rest[2:4])]
+        place = [string_at(triple, 24) for triple in (start, at, region)] + list(rest[:4])
+        self._copy("clEnqueueCopyBufferRect", queue, source, target, spans, place, rest[4:])
+
+    def clEnqueueCopyBufferToImage(self, queue, source, image, start, origin, region, *waiting):
+        nbytes, place = (
+            self.objects[image].size,
+            (start, *map(string_at, (origin, region), (24, 24))),
+        )
+        spans = [(start, nbytes), (0, nbytes)]
+        self._copy("clEnqueueCopyBufferToImage", queue, source, image, spans, place, waiting)
+
+    def clEnqueueCopyImageToBuffer(self, queue, image, target, origin, region, at, *waiting):
+        nbytes, place = self.objects[image].size, (*map(string_at, (origin, region), (24, 24)), at)
+        spans = [(0, nbytes), (at, nbytes)]
+        self._copy("clEnqueueCopyImageToBuffer", queue, image, target, spans, place, waiting)
 
     def _transfer(self, name, queue, address, blocks, *rest):
         *place, host = rest[:-3]
@@ -238,8 +269,9 @@ class Driver(Device):
             start, nbytes = place
             extent = nbytes
         elif name.endswith("Rect"):
-            start, (width, rows, _) = words(place[0], 1)[0], words(place[2], 3)
-            nbytes, extent = width * rows, (rows - 1) * place[3] + width
+            start, extent = rectangle(place[0], *place[2:5])
+            nbytes = math.prod(words(place[2], 3))
+            assert rectangle(*place[1:3], *place[5:]) == (0, nbytes), "The host's side has gaps."
             place[:3] = [string_at(triple, 24) for triple in place[:3]]
         else:
             start, nbytes, extent = 0, *[self.objects[address].size] * 2

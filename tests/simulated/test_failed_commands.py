@@ -57,6 +57,15 @@ def test_what_was_copied_from_the_result_is_lost_too(world, pool, spoil):
         copy.read()
 
 
+def test_what_another_pool_copied_from_the_result_is_lost_too(world, pool, spoil):
+    with world.pool() as other:
+        bad, copy = pool.zeros(256, np.int32), other.zeros(256, np.int32)
+        spoil(bad)
+        with pytest.raises(clmem.DeviceError):
+            copy.copy_from(bad)
+            copy.read()
+
+
 def test_finish_raises_once_and_the_block_is_not_recycled(world, pool, spoil):
     with pool.zeros(256, np.int32) as bad:
         spoil(bad)

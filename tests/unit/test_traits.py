@@ -22,7 +22,7 @@ CAREFUL = {
 
 
 class Device:
-    mem_base_addr_align, max_mem_alloc_size = 1024, 1 << 30
+    mem_base_addr_align, max_mem_alloc_size, driver_version = 1024, 1 << 30, "3.1+debian"
 
     def __init__(self, platform, kind, shares_memory=False, vendor="Intel(R) Corporation"):
         self.platform = SimpleNamespace(name=platform, vendor=vendor)
@@ -92,6 +92,15 @@ def test_an_unknown_driver_is_tried_for_whether_it_counts_mappings(context):
 
 def test_pocl_holds_sub_buffers():
     assert traits_of(Device("Portable Computing Language", CPU)).holds_sub_buffers
+
+
+@pytest.mark.parametrize("kind", [CPU, GPU])
+@pytest.mark.parametrize("version", ["3.1+debian", "6.0", "7.0", "7.1", "10.0-pre"])
+def test_no_sub_buffer_is_made_from_pocl_7_on(version, kind):
+    pocl, other = Device("Portable Computing Language", kind), Device("any", kind)
+    pocl.driver_version = other.driver_version = version
+    assert traits_of(pocl).makes_sub_buffers == (version in ("3.1+debian", "6.0"))
+    assert traits_of(other).makes_sub_buffers
 
 
 def test_oclgrind_is_a_simulator_that_claims_every_type():

@@ -1,0 +1,3 @@
+from .handles import Handle
+
+class Temporary(Handle): ...

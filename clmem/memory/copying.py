@@ -1,0 +1,93 @@
+"""``copy_from``: checks a source of any kind, and keeps the copy on the device if it can."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.array import Array
+
+from ..engine import books
+from ..engine.core import Engine
+from ..engine.handles import Handle, engine_for, foreign_array, geometry_of, require_alive
+from ..engine.refusals import translating
+from ..errors import ArgumentError
+from ..layout import describe_layout
+from . import foreign
+
+_SOURCE = "copy_from(): the source"
+Queue = cl.CommandQueue | None
+Events = Iterable[cl.Event] | None
+
+
+def copy(
+    engine: Engine, target: Handle, source: object, queue: Queue, wait_for: Events
+) -> cl.Event:
+    shape = geometry_of(target)[0]
+    if isinstance(source, Handle):
+        require_alive(source, _SOURCE)
+        found = geometry_of(source)[0]
+    elif isinstance(source, Array):
+        found = source.shape
+    else:
+        raise ArgumentError(
+            f"copy_from() needs clmem's memory or a pyopencl array, not {type(source).__name__}. "
+            "Use write() for a host array."
+        )
+    if found != shape or source.dtype != target.dtype:
+        raise ArgumentError(
+            f"{_SOURCE} is {describe_layout(found, source.dtype)}, but the target is "
+            f"{describe_layout(shape, target.dtype)}. Shapes and dtypes must be equal: slice for a "
+            "part, or use reshape() or view()."
+        )
+    if not target.nbytes:
+        return engine.copy(target, target, queue, wait_for)
+    if isinstance(source, Array):
+        with translating():
+            return _from_array(engine, target, source, queue, wait_for)
+    owner = engine_for(source)
+    if owner is engine or owner.context == engine.context:
+        return engine.copy(target, source, queue, wait_for)
+    gates = _checked(engine, queue, wait_for)
+    host = _host_array(engine if engine.traits.has_own_memory else owner, target)
+    return engine.transfer(target, source.read(host), queue, gates, True)
+
+
+def _from_array(
+    engine: Engine, target: Handle, array: Array, queue: Queue, wait_for: Events
+) -> cl.Event:
+    gates, keep = _checked(engine, queue, wait_for), list[object]()
+    memory: Any = array.base_data
+    _loan = foreign.hold(engine, memory, _SOURCE, keep)
+    if isinstance(memory, cl.SVMPointer):
+        memory = memory.as_buffer(array.context or engine.context)
+        keep.append(memory)
+    if memory.context != engine.context:
+        host = _host_array(engine, target)
+        foreign.read(array, memory, host)
+        return engine.transfer(target, host, queue, gates, True)
+    gates += engine.checked_events(array.events, _SOURCE)
+    if array.queue is not None:
+        # Not every command on an array is among its events.
+        gates.append(cl.enqueue_marker(array.queue))
+    strides = tuple(map(int, array.strides))
+    source = foreign_array(engine, memory, array.offset, array.shape, array.dtype, strides)
+    event = engine.copy(target, source, queue, gates, keep)
+    foreign.add_event(array, event, keep)
+    return event
+
+
+def _checked(engine: Engine, queue: Queue, wait_for: Events) -> list[cl.Event]:
+    """Refuse a wrong queue or wait list before anything is read, and return the list."""
+    if queue is not None:
+        books.add_queue(engine.state, queue)
+    return engine.checked_events(wait_for, "copy_from()")
+
+
+def _host_array(engine: Engine, like: Handle) -> NDArray[Any]:
+    shape = geometry_of(like)[0]
+    pinned = None if engine.state.heap.waiters else engine.pinned_array(shape, like.dtype)
+    return np.empty(shape, like.dtype) if pinned is None else pinned

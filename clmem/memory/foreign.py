@@ -1,0 +1,54 @@
+"""pyopencl arrays, whose commands clmem orders only through their lists of events."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.array import Array
+
+from ..engine.core import Engine
+from .lending import LentBuffer, loan_of
+
+# Beyond this many, an array's events are replaced by the command that waited for them all.
+_MOST_EVENTS = 8
+
+
+def hold(engine: Engine, memory: Any, subject: str, keep: list[object]) -> object:
+    """Add what must live until a command on `memory` ends to `keep`.
+
+    Return what must live only until it is enqueued.
+    """
+    if isinstance(memory, LentBuffer):
+        loan = loan_of(memory, subject)
+        if engine.owns(loan):
+            # Its return is fenced anyway. Holding it longer would let a loop pile blocks up.
+            return loan
+        keep.append(loan)
+    keep.append(memory)
+    return None
+
+
+def add_event(array: Array, event: cl.Event, keep: list[object]) -> None:
+    """Note a command that waited for all of the array's events, and that holds `keep`."""
+    if len(array.events) >= _MOST_EVENTS:
+        # Dropping the event of an unfinished host transfer would wait for it.
+        keep.append(array.events[:])
+        del array.events[:]
+    array.events.append(event)
+
+
+def read(array: Array, memory: cl.Buffer, out: NDArray[Any]) -> None:
+    """Read an array with any strides, which its own ``get`` does not, from its buffer."""
+    steps = [
+        (extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)
+    ]
+    before = -sum(step for step in steps if step < 0)
+    is_direct = array.flags.c_contiguous
+    spanned = out if is_direct else np.empty(sum(map(abs, steps)) + out.itemsize, np.uint8)
+    queue = array.queue or cl.CommandQueue(memory.context)
+    cl.enqueue_copy(queue, spanned, memory, src_offset=array.offset - before, wait_for=array.events)
+    if not is_direct:
+        out[...] = np.ndarray(out.shape, out.dtype, spanned, before, array.strides)

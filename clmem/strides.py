@@ -1,0 +1,145 @@
+"""Where the elements of a strided array lie, and how NumPy's views change that. No device is used.
+
+Strides and offsets are in bytes.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import ArgumentError, BadIndexError
+
+Sizes = tuple[int, ...]
+
+
+def c_strides(shape: Sizes, itemsize: int) -> Sizes:
+    strides = []
+    for extent in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= extent
+    return tuple(reversed(strides))
+
+
+def merged_axes(shape: Sizes, *arrays: Sizes) -> list[Sizes]:
+    """Return the fewest axes that visit the same elements of these arrays, in the same order.
+
+    Each is its extent and then its stride in each array. The innermost is the last.
+    """
+    axes: list[Sizes] = []
+    for extent, *strides in zip(shape, *arrays, strict=True):
+        if extent == 1:
+            continue
+        if axes and axes[-1][1:] == tuple(extent * stride for stride in strides):
+            extent *= axes.pop()[0]
+        axes.append((extent, *strides))
+    return axes
+
+
+def indexed(shape: Sizes, strides: Sizes, index: Any) -> tuple[int, Sizes, Sizes]:
+    """Return the offset, the shape and the strides of ``array[index]``."""
+    items = index if isinstance(index, tuple) else (index,)
+    ellipses = sum([item is ... for item in items])
+    spare = len(shape) - len(items) + ellipses
+    if ellipses > 1:
+        raise BadIndexError("An index can have only one '...'.")
+    if spare < 0:
+        raise BadIndexError(f"The index {index!r} names more axes than the shape {shape} has.")
+    offset, axis, extents, kept = 0, 0, list[int](), list[int]()
+    for item in items if ellipses else (*items, ...):
+        if item is ...:
+            extents += shape[axis : axis + spare]
+            kept += strides[axis : axis + spare]
+            axis += spare
+            continue
+        start, extent = _part_of_axis(item, axis, shape)
+        offset += start * strides[axis]
+        if extent is not None:
+            extents.append(extent)
+            kept.append(strides[axis])
+        axis += 1
+    return offset, tuple(extents), tuple(kept)
+
+
+def _part_of_axis(item: Any, axis: int, shape: Sizes) -> tuple[int, int | None]:
+    """Return where one item of an index starts, and its extent unless it drops the axis."""
+    extent, position = shape[axis], None
+    try:
+        if isinstance(item, slice):
+            start, stop, step = item.indices(extent)
+            if step == 1:
+                return start, max(0, stop - start)
+        elif not isinstance(item, bool | np.bool_):
+            position = operator.index(item)
+    except (TypeError, ValueError):
+        pass
+    if position is None:
+        raise BadIndexError(
+            f"A buffer is indexed with integers, slices of step 1 and '...', not with {item!r}. "
+            "Use reshape() to add an axis. For any other index, read() the buffer or run a kernel."
+        )
+    if not -extent <= position < extent:
+        raise BadIndexError(f"The index {position} is outside axis {axis} of the shape {shape}.")
+    return position % extent, None
+
+
+def completed_shape(shape: Sizes, wanted: Sizes) -> Sizes:
+    """Return `wanted` with its -1 worked out, if it then has as many elements as `shape`."""
+    size, known = math.prod(shape), math.prod(extent for extent in wanted if extent != -1)
+    if wanted.count(-1) > 1 or any(extent < -1 for extent in wanted):
+        raise ArgumentError(f"reshape(): only one extent of {wanted} may be negative, and be -1.")
+    if (not known or size % known) if -1 in wanted else known != size:
+        raise ArgumentError(f"reshape(): the {size} elements of {shape} don't make {wanted}.")
+    return tuple(size // known if extent == -1 else extent for extent in wanted)
+
+
+def reshaped_strides(shape: Sizes, strides: Sizes, itemsize: int, wanted: Sizes) -> Sizes | None:
+    """Return the strides that give the same elements another shape, or None if there are none."""
+    if 0 in shape:
+        return c_strides(wanted, itemsize)
+    axes, result = merged_axes(shape, strides), []
+    left, stride = 1, itemsize
+    for extent in reversed(wanted):
+        if left == 1 and extent > 1:
+            left, stride = axes.pop()
+        if left % extent:
+            return None
+        result.append(stride)
+        left, stride = left // extent, stride * extent
+    return tuple(reversed(result))
+
+
+def retyped(shape: Sizes, strides: Sizes, itemsize: int, wanted: int) -> tuple[Sizes, Sizes]:
+    """Return the shape and the strides of the same bytes, as elements of `wanted` bytes."""
+    if wanted == itemsize:
+        return shape, strides
+    problem = f"view(): elements of {itemsize} bytes cannot be seen as elements of {wanted}"
+    if not shape:
+        raise ArgumentError(f"{problem}, since there is no axis. Use reshape(1) first.")
+    if strides[-1] != itemsize and shape[-1] != 1 and 0 not in shape:
+        raise ArgumentError(f"{problem}, since the last axis has gaps. Use copy() first.")
+    if shape[-1] * itemsize % wanted:
+        raise ArgumentError(f"{problem}, since the last axis has {shape[-1] * itemsize} bytes.")
+    return (*shape[:-1], shape[-1] * itemsize // wanted), (*strides[:-1], wanted)
+
+
+@functools.lru_cache(1024)
+def overlap(first: tuple[Sizes, Sizes, int], second: tuple[Sizes, Sizes, int], gap: int) -> bool:
+    """Return whether two arrays share a byte, if the second starts `gap` bytes after the first.
+
+    Each is given as its shape, strides and item size.
+    """
+    origin = 1 + abs(gap)
+    return bool(np.shares_memory(_array_at(origin, *first), _array_at(origin + gap, *second)))
+
+
+def _array_at(address: int, shape: Sizes, strides: Sizes, itemsize: int) -> NDArray[Any]:
+    """Return an array with no memory behind it, which must never be read."""
+    interface = {"data": (address, True), "shape": shape, "strides": strides, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface | {"typestr": f"V{itemsize}"}))

@@ -1,0 +1,217 @@
+"""``copy_from`` goes between any two kinds of memory, in any pools."""
+
+import contextlib
+import gc
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pyopencl.tools
+import pytest
+from numpy.testing import assert_array_equal
+
+import clmem
+
+from ..hazards import give_time
+from ..kinds import DATA, SHAPE, kind_named
+from ..launching import ARRANGEMENTS, let_overtake, queue_pair
+from ..support import eventually, has_ended, open_gate, traffic
+from ..survival import must_not_wait_for
+from ..table import REAL, intercept, on_the_device
+
+KINDS = ["buffer", "view", "tile", "pitched", "image"]
+
+
+@pytest.fixture
+def make(context):
+    return lambda name, pool: kind_named(name, context.devices[0]).make(pool)
+
+
+@pytest.fixture
+def elsewhere(context):
+    """A queue in another context."""
+    other = cl.Context(context.devices)
+    yield cl.CommandQueue(other)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("place", ["same pool", "another pool", "another context"])
+@pytest.mark.parametrize("target_kind", KINDS)
+@pytest.mark.parametrize("source_kind", KINDS)
+def test_every_kind_copies_to_every_kind(
+    make_pool, elsewhere, make, source_kind, target_kind, place
+):
+    pool = other = make_pool(check=False)
+    if place != "same pool":
+        other = make_pool(elsewhere if place == "another context" else None, check=False)
+    source, target = make(source_kind, other), make(target_kind, pool)
+    source.write(DATA)
+    with contextlib.nullcontext() if place == "another context" else on_the_device():
+        event = target.copy_from(source)
+    source.write(-DATA)
+    event.wait()
+    assert event.command_queue == pool.queue
+    assert_array_equal(target.read(), DATA)
+
+
+@pytest.mark.oclgrind
+def test_an_image_copies_at_any_byte_of_a_buffer(pool, make):
+    image, buffer = make("image", pool), pool.zeros(DATA.nbytes + 3, np.uint8)
+    pixels = buffer[3:].view(np.int32).reshape(SHAPE)
+    pixels.write(DATA)
+    image.copy_from(pixels)
+    buffer.fill(0)
+    pixels.copy_from(image)
+    assert buffer.read().tobytes() == bytes(3) + DATA.tobytes()
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(
+    ("target", "source"),
+    [(np.s_[:, 0], np.s_[:, -2]), (np.s_[1:, 1:], np.s_[:-1, :-1]), (np.s_[:, 2], np.s_[3, :6])],
+    ids=str,
+)
+def test_parts_of_one_buffer_copy_as_if_through_a_temporary(pool, target, source):
+    buffer, expected = pool.upload(DATA), DATA.copy()
+    buffer[target], expected[target] = buffer[source], DATA[source]
+    assert_array_equal(buffer.read(), expected)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("is_elsewhere", [False, True], ids=["same context", "another context"])
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda a: a,
+        lambda a: a[2],
+        lambda a: a[1:, ::3, 1:3],
+        lambda a: a[::-1, 8:2:-2],
+        lambda a: a.transpose((2, 1, 0)),
+        lambda a: a[2:2],
+    ],
+    ids=["whole", "offset", "strided", "reversed", "Fortran order", "empty"],
+)
+def test_a_pyopencl_array_is_copied_in_numpys_order(pool, elsewhere, part, is_elsewhere):
+    array = part(cla.to_device(elsewhere if is_elsewhere else pool.queue, DATA))
+    target = pool.empty_like(array)
+    with contextlib.nullcontext() if is_elsewhere else on_the_device():
+        target.copy_from(array)
+    assert_array_equal(target.read(), part(DATA), strict=True)
+
+
+@pytest.mark.usefixtures("needs_svm")
+def test_an_array_in_svm_is_a_source(pool):
+    allocator = cl.tools.SVMAllocator(pool.context, queue=pool.queue)
+    target = pool.empty(SHAPE[1:], np.int32)
+    target.copy_from(cla.to_device(pool.queue, DATA, allocator=allocator)[2])
+    assert_array_equal(target.read(), DATA[2])
+
+
+def test_a_copy_comes_after_all_on_an_arrays_queue_and_keeps_its_memory(
+    pool, make_queue, make_gate
+):
+    queue, gates, target = make_queue(), [make_gate(), make_gate()], pool.empty(SHAPE, np.int32)
+    allocator = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+    array = cla.to_device(queue, DATA, allocator=allocator)
+    cl.enqueue_fill_buffer(queue, array.data, np.int32(5), 0, DATA.nbytes, gates[:1])
+    early = pool.empty_like(target, queue=make_queue())
+    give_time(early.copy_from(array))
+    assert target.copy_from(array, wait_for=gates[1:]) in array.events
+    open_gate(gates[0])
+    assert (early.read() == 5).all()
+    del array
+    gc.collect()
+    cla.to_device(queue, DATA, allocator=allocator)
+    open_gate(gates[1])
+    assert (target.read() == 5).all()
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+@pytest.mark.parametrize("then", ["write", "release"])
+def test_a_copy_from_another_pool_is_ordered_among_its_sources_commands(
+    make_pool, make_queue, make_gate, arrangement, then
+):
+    first, second = queue_pair(make_queue, arrangement)
+    other, pool = make_pool(first, limit=DATA.nbytes, check=False), make_pool(second, check=False)
+    source, target = other.zeros(SHAPE, np.int32), pool.zeros(SHAPE, np.int32)
+    written, copied = make_gate(), make_gate()
+    other.finish()
+    with must_not_wait_for(written):
+        source.fill(7, wait_for=[written])
+        early = pool.empty_like(target, queue=make_queue())
+        give_time(early.copy_from(source))
+        target.copy_from(source, wait_for=[copied])
+    open_gate(written)
+    assert (early.read() == 7).all()
+    if then == "release":
+        source.release()
+        assert other.stats().live_bytes == 0
+        source = other.empty(SHAPE, np.int32)
+    source.fill(-1)
+    let_overtake(first)
+    open_gate(copied)
+    assert (target.read() == 7).all() and (source.read() == -1).all()
+
+
+def test_a_held_back_copy_does_not_hold_up_reads_in_its_sources_pool(pool, make_pool, make_gate):
+    source, gate = make_pool().upload(DATA), make_gate()
+    pool.empty_like(source).copy_from(source, wait_for=[gate])
+    with must_not_wait_for(gate):
+        assert_array_equal(source.read(), DATA)
+
+
+def test_a_copy_across_contexts_does_not_wait_for_its_target(pool, make_pool, elsewhere, make_gate):
+    other = make_pool(elsewhere)
+    source, gate, target = other.upload(DATA), make_gate(), pool.empty(SHAPE, np.int32)
+    with must_not_wait_for(gate):
+        event = target.copy_from(source, wait_for=[gate])
+    source.fill(0)
+    assert sum(each.host.stats().pending_bytes for each in (pool, other)) >= DATA.nbytes
+    open_gate(gate)
+    assert eventually(lambda: has_ended(event))
+    assert_array_equal(target.read(), DATA)
+
+
+def test_a_spilled_source_of_another_pool_comes_back_and_can_be_spilled_again(pool, make_pool):
+    other = make_pool(limit=DATA.nbytes, spill=True)
+    sources, target = [other.upload(DATA + n) for n in range(3)], pool.empty((3, *SHAPE), "i4")
+    for n, source in enumerate(sources):
+        target[n] = source
+    assert_array_equal(target.read(), [DATA, DATA + 1, DATA + 2])
+    assert traffic(other)[1] >= 3 * DATA.nbytes
+
+
+def test_a_source_is_not_spilled_while_the_targets_pool_makes_room(make_pool):
+    other, pool = (make_pool(limit=DATA.nbytes, spill=True) for _ in range(2))
+    source, target, _in_the_way = other.upload(DATA), pool.upload(-DATA), pool.upload(-DATA)
+    refusals = []
+
+    def take_the_sources_memory(shortfall):
+        with pytest.raises(clmem.OutOfMemoryError) as refusal:
+            other.zeros(SHAPE, np.int32)
+        refusals.append(refusal)
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(pool.on_pressure(take_the_sources_memory).remove)
+        target.copy_from(source)
+    assert refusals
+    assert_array_equal(target.read(), DATA)
+
+
+def test_a_copy_of_many_rectangles_has_one_event_for_all(make_pool, make_queue, make_gate):
+    pool, data = make_pool(make_queue(out_of_order=True)), np.arange(6**5).reshape((6,) * 5)
+    view, gate = pool.upload(data)[1:, 1:, 1:, 1:, 1:], make_gate()
+    out, waits = np.zeros(view.shape, data.dtype), []
+
+    def read(*arguments):
+        waits.append(arguments[-3])
+        return REAL["clEnqueueReadBufferRect"](*arguments)
+
+    pool.finish()
+    with intercept(clEnqueueReadBufferRect=read):
+        event = view.read_async(out, wait_for=[gate])
+    open_gate(gate)
+    event.wait()
+    # The gate, and from the second on the one before.
+    assert waits == [1] + [2] * 24
+    assert_array_equal(out, data[1:, 1:, 1:, 1:, 1:])
