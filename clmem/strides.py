@@ -1,4 +1,4 @@
-"""Where the elements of a strided array lie, and how NumPy's views change that. No device is used.
+"""Where the elements of a strided array lie, and how `reshape` and `view` change that.
 
 Strides and offsets are in bytes.
 """
@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import ArgumentError, BadIndexError
+from .errors import ArgumentError
 
 Sizes = tuple[int, ...]
 
@@ -40,53 +39,6 @@ def merged_axes(shape: Sizes, *arrays: Sizes) -> list[Sizes]:
             extent *= axes.pop()[0]
         axes.append((extent, *strides))
     return axes
-
-
-def indexed(shape: Sizes, strides: Sizes, index: Any) -> tuple[int, Sizes, Sizes]:
-    """Return the offset, the shape and the strides of ``array[index]``."""
-    items = index if isinstance(index, tuple) else (index,)
-    ellipses = sum([item is ... for item in items])
-    spare = len(shape) - len(items) + ellipses
-    if ellipses > 1:
-        raise BadIndexError("An index can have only one '...'.")
-    if spare < 0:
-        raise BadIndexError(f"The index {index!r} names more axes than the shape {shape} has.")
-    offset, axis, extents, kept = 0, 0, list[int](), list[int]()
-    for item in items if ellipses else (*items, ...):
-        if item is ...:
-            extents += shape[axis : axis + spare]
-            kept += strides[axis : axis + spare]
-            axis += spare
-            continue
-        start, extent = _part_of_axis(item, axis, shape)
-        offset += start * strides[axis]
-        if extent is not None:
-            extents.append(extent)
-            kept.append(strides[axis])
-        axis += 1
-    return offset, tuple(extents), tuple(kept)
-
-
-def _part_of_axis(item: Any, axis: int, shape: Sizes) -> tuple[int, int | None]:
-    """Return where one item of an index starts, and its extent unless it drops the axis."""
-    extent, position = shape[axis], None
-    try:
-        if isinstance(item, slice):
-            start, stop, step = item.indices(extent)
-            if step == 1:
-                return start, max(0, stop - start)
-        elif not isinstance(item, bool | np.bool_):
-            position = operator.index(item)
-    except (TypeError, ValueError):
-        pass
-    if position is None:
-        raise BadIndexError(
-            f"A buffer is indexed with integers, slices of step 1 and '...', not with {item!r}. "
-            "Use reshape() to add an axis. For any other index, read() the buffer or run a kernel."
-        )
-    if not -extent <= position < extent:
-        raise BadIndexError(f"The index {position} is outside axis {axis} of the shape {shape}.")
-    return position % extent, None
 
 
 def completed_shape(shape: Sizes, wanted: Sizes) -> Sizes:

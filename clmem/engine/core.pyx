@@ -160,7 +160,6 @@ cdef class Engine:
     def copy(self, Handle target not None, Handle source not None, queue, wait_for, keep=None):
         """Copy any handle of this context with the same shape and dtype, and return the event."""
         cdef list gates = gates_of(self.state, wait_for, "copy_from()")
-        queue = target.queue_wrapper if queue is None else queue
         return routes.copy(target, source, queue, gates, keep)
 
     cpdef launch(

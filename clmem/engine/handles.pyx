@@ -177,8 +177,7 @@ cdef class Handle:
     cdef tuple geometry(self):
         """Return the shape, the strides and the item size."""
         cdef Layout layout = self.layout
-        strides = self.strides or c_strides(layout.shape, layout.itemsize)
-        return layout.shape, strides, layout.itemsize
+        return layout.shape, self.strides or layout.strides(), layout.itemsize
 
     cdef cl_mem present_memory(self) noexcept:
         """Return the driver's buffer or image, or NULL if there is none now."""
@@ -273,6 +272,17 @@ def root_of(Handle handle not None):
 
 def engine_for(Handle handle not None):
     return handle._engine
+
+
+def are_alike(value, Handle handle not None):
+    """Return whether both are live handles of one context, shape and dtype."""
+    if not isinstance(value, Handle):
+        return False
+    cdef Handle other = <Handle>value
+    return (
+        handle.is_alive() and other.is_alive() and handle.state.context == other.state.context
+        and handle.layout.shape == other.layout.shape and handle.layout.dtype == other.layout.dtype
+    )
 
 
 def offset_of(Handle handle not None):

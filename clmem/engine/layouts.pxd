@@ -21,7 +21,10 @@ cdef class Layout:
     # The scalar type that the dtype is, or is a vector of.
     cdef Element element
     cdef bint is_scalar
+    # Worked out at first use.
+    cdef tuple _strides
 
+    cdef tuple strides(self)
     cdef Layout reshaped(self, tuple shape, int64_t nbytes)
     cdef Layout with_shape(self, shape)
     cdef bint has_shape(self, shape) except -1

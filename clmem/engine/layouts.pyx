@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from ..layout import MOST_AXES, checked_layout, describe_layout, element_number, element_of
+from ..strides import c_strides
 
 cnp.import_array()
 
@@ -92,6 +93,12 @@ cdef class Layout:
 
     def __str__(self):
         return describe_layout(self.shape, self.dtype)
+
+    cdef tuple strides(self):
+        """Return those of C order."""
+        if self._strides is None:
+            self._strides = c_strides(self.shape, self.itemsize)
+        return self._strides
 
     cdef Layout reshaped(self, tuple shape, int64_t nbytes):
         cdef Layout other = Layout.__new__(Layout)

@@ -24,6 +24,10 @@ cdef object copy(Handle target, Handle source, queue_wrapper, list gates, keep):
     return copy_between_pools(target, source, queue_wrapper, gates)
 
 
+cdef object wrapper_of(Handle target, queue_wrapper):
+    return target.queue_wrapper if queue_wrapper is None else queue_wrapper
+
+
 cdef Operation copy_in_pool(Handle target, Handle source, queue_wrapper, list gates, keep):
     cdef Queue queue = queue_of(target, queue_wrapper)
     cdef Operation operation
@@ -31,7 +35,7 @@ cdef Operation copy_in_pool(Handle target, Handle source, queue_wrapper, list ga
         operation = new_copy(target, source, queue, gates, keep, SOURCE)
         operation.follow(None, True)
     else:
-        between = temporary_for(target, queue_wrapper)
+        between = temporary_for(target, wrapper_of(target, queue_wrapper))
         operation = new_sequence(
             [new_copy(between, source, queue, gates, keep, SOURCE)],
             [new_copy(target, between, queue, gates, None, "")],
@@ -74,7 +78,7 @@ cdef object copy_between_pools(Handle target, Handle source, queue_wrapper, list
     cdef Marker marker = Marker.__new__(Marker)
     queue_of(target, queue_wrapper)  # It is for the target's pool to refuse a wrong one.
     if state.device == target.state.device:  # There the marker holds nothing else back.
-        queue = state.queue_for(queue_wrapper)
+        queue = state.queue_for(wrapper_of(target, queue_wrapper))
     hold.begin(state, queue, None)
     hold.use(source, source.layout, False, SOURCE)
     hold.loan = new_handle(Handle, source._engine, state, hold.first.layout, queue, None)

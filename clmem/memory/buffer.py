@@ -12,9 +12,10 @@ import pyopencl.array
 from numpy.typing import DTypeLike
 
 from ..engine.handles import Handle, geometry_of, require_alive, view_of
+from ..engine.indexing import indexed
 from ..errors import ArgumentError
 from ..layout import Shape, checked_layout, integers
-from ..strides import c_strides, completed_shape, indexed, reshaped_strides, retyped
+from ..strides import c_strides, completed_shape, reshaped_strides, retyped
 from . import borrowing
 from .handle import Events, Fillable
 from .ladder import sheds_frames
@@ -83,9 +84,7 @@ class Buffer(Fillable):
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Buffer:
         """Return a view. The index is of integers, slices of step 1 and ``...``."""
-        shape, strides, _ = geometry_of(self)
-        start, shape, strides = indexed(shape, strides, index)
-        return view_of(View, self, start, shape, self.dtype, strides)
+        return indexed(View, self, index)
 
     @sheds_frames
     def __setitem__(self, index: Index | tuple[Index, ...], value: Any) -> None:

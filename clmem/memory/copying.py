@@ -12,7 +12,14 @@ from pyopencl.array import Array
 
 from ..engine import books
 from ..engine.core import Engine
-from ..engine.handles import Handle, engine_for, foreign_array, geometry_of, require_alive
+from ..engine.handles import (
+    Handle,
+    are_alike,
+    engine_for,
+    foreign_array,
+    geometry_of,
+    require_alive,
+)
 from ..engine.refusals import translating
 from ..errors import ArgumentError
 from ..layout import describe_layout
@@ -26,6 +33,8 @@ Events = Iterable[cl.Event] | None
 def copy(
     engine: Engine, target: Handle, source: object, queue: Queue, wait_for: Events
 ) -> cl.Event:
+    if are_alike(source, target):
+        return engine.copy(target, source, queue, wait_for)
     shape = geometry_of(target)[0]
     if isinstance(source, Handle):
         require_alive(source, _SOURCE)
@@ -48,11 +57,8 @@ def copy(
     if isinstance(source, Array):
         with translating():
             return _from_array(engine, target, source, queue, wait_for)
-    owner = engine_for(source)
-    if owner is engine or owner.context == engine.context:
-        return engine.copy(target, source, queue, wait_for)
     gates = _checked(engine, queue, wait_for)
-    host = _host_array(engine if engine.traits.has_own_memory else owner, target)
+    host = _host_array(engine if engine.traits.has_own_memory else engine_for(source), target)
     return engine.transfer(target, source.read(host), queue, gates, True)
 
 

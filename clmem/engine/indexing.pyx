@@ -1,0 +1,71 @@
+"""Makes the view that an index names. A loop over tiles does so in every round."""
+
+from libc.stdint cimport int64_t
+
+from .handles cimport Handle, new_view, require_alive
+from .layouts cimport Layout
+
+import operator
+
+import numpy as np
+
+from ..errors import BadIndexError, ResizedError
+
+cdef tuple BOOLEANS = (bool, np.bool_)
+
+
+def indexed(cls, Handle source not None, index):
+    """Return ``source[index]``, as an instance of `cls`."""
+    cdef Layout layout = source.layout
+    cdef tuple shape = layout.shape, strides = source.strides or layout.strides()
+    cdef tuple items = tuple(index) if isinstance(index, tuple) else (index,)
+    cdef list extents = [], kept = []
+    cdef Py_ssize_t axis = 0, ellipses = 0
+    cdef int64_t start, extent, offset = 0, nbytes = layout.itemsize
+    require_alive(source)
+    for item in items:
+        ellipses += item is Ellipsis
+    cdef Py_ssize_t spare = len(shape) - len(items) + ellipses
+    if ellipses > 1:
+        raise BadIndexError("An index can have only one '...'.")
+    if spare < 0:
+        raise BadIndexError(f"The index {index!r} names more axes than the shape {shape} has.")
+    for item in items if ellipses else items + (Ellipsis,):
+        for _ in range(spare if item is Ellipsis else 1):
+            start, extent = (0, shape[axis]) if item is Ellipsis else part_of(item, axis, shape)
+            if layout.nbytes:
+                offset += start * <int64_t>strides[axis]
+            if extent >= 0:
+                extents.append(extent)
+                kept.append(strides[axis])
+                nbytes *= extent if layout.nbytes else 0
+            axis += 1
+    cdef Handle view = new_view(
+        cls, source, layout.reshaped(tuple(extents), nbytes), source.offset + (nbytes and offset)
+    )
+    view.set_strides(tuple(kept))
+    if source.layout is not layout:
+        raise ResizedError
+    return view
+
+
+cdef tuple part_of(item, Py_ssize_t axis, tuple shape):
+    """Return where one item of an index starts, and its extent, or -1 if it drops the axis."""
+    extent, position = shape[axis], None
+    try:
+        if type(item) is slice:
+            start, stop, step = item.indices(extent)
+            if step == 1:
+                return start, max(0, stop - start)
+        elif not isinstance(item, BOOLEANS):
+            position = operator.index(item)
+    except (TypeError, ValueError):
+        pass
+    if position is None:
+        raise BadIndexError(
+            f"A buffer is indexed with integers, slices of step 1 and '...', not with {item!r}. "
+            "Use reshape() to add an axis. For any other index, read() the buffer or run a kernel."
+        )
+    if not -extent <= position < extent:
+        raise BadIndexError(f"The index {position} is outside axis {axis} of the shape {shape}.")
+    return position % extent, -1
