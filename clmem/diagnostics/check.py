@@ -93,6 +93,12 @@ class CheckedEngine(Engine):
         _require_written(source, "copy_from(): the source")
         return super().copy(target, source, queue, wait_for, keep)
 
+    def copy_from_pool(
+        self, target: Handle, source: Handle, queue: Any, wait_for: Any
+    ) -> cl.Event | None:
+        _require_written(source, "copy_from(): the source")
+        return super().copy_from_pool(target, source, queue, wait_for)
+
     @sheds_frames
     def submit(self, launch: Launch) -> cl.Event:
         parameters = signature_of(launch.kernel).parameters

@@ -67,6 +67,9 @@ class Engine:
     def copy(
         self, target: Handle, source: Handle, queue: _Queue, wait_for: _Events, keep: object = None
     ) -> cl.Event: ...
+    def copy_from_pool(
+        self, target: Handle, source: Handle, queue: _Queue, wait_for: _Events
+    ) -> cl.Event | None: ...
     def launch(
         self,
         kernel: object,

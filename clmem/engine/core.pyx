@@ -158,9 +158,16 @@ cdef class Engine:
         return True
 
     def copy(self, Handle target not None, Handle source not None, queue, wait_for, keep=None):
-        """Copy any handle of this context with the same shape and dtype, and return the event."""
+        """Copy between handles of this pool with one shape and dtype, and return the event."""
         cdef list gates = gates_of(self.state, wait_for, "copy_from()")
-        return routes.copy(target, source, queue, gates, keep)
+        return routes.copy_in_pool(target, source, queue, gates, keep)
+
+    def copy_from_pool(self, Handle target not None, Handle source not None, queue, wait_for):
+        """The same from another pool, unless it is empty. None leaves that to the host."""
+        cdef list gates = gates_of(self.state, wait_for, "copy_from()")
+        if source.state.context != self.state.context:
+            return None
+        return routes.copy_between_pools(target, source, queue, gates)
 
     cpdef launch(
         self, kernel, global_size, tuple arguments, local_size, global_offset, bint round_up, queue,

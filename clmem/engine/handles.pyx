@@ -90,7 +90,9 @@ cdef class Handle:
         return f"<clmem.{type(self).__name__} {self.layout}{state}>"
 
     def __reduce__(self):
-        raise ArgumentError("Device memory cannot be pickled or copied. Use read() or copy_from().")
+        raise ArgumentError(
+            "Device memory cannot be pickled or copied so. Use its read(), copy() or copy_from()."
+        )
 
     cdef let_go(self):
         if self.state.is_checked and not self.is_released:
@@ -275,12 +277,12 @@ def engine_for(Handle handle not None):
 
 
 def are_alike(value, Handle handle not None):
-    """Return whether both are live handles of one context, shape and dtype."""
+    """Return whether both are live handles of one pool, shape and dtype."""
     if not isinstance(value, Handle):
         return False
     cdef Handle other = <Handle>value
     return (
-        handle.is_alive() and other.is_alive() and handle.state.context == other.state.context
+        handle.is_alive() and other.is_alive() and handle.state is other.state
         and handle.layout.shape == other.layout.shape and handle.layout.dtype == other.layout.dtype
     )
 

@@ -56,6 +56,7 @@ cdef class Operation:
     cdef void follow(self, Command command, bint shares_event) noexcept
     cdef Operand use(self, Handle handle, Layout layout, bint is_written, str subject)
     cdef Command submit(self)
+    cdef bint submit_at_once(self) except -1
     cdef bint meets_claim(self) except -1
     cdef bint attempt(self) except -1
     cdef Operand locate(self)

@@ -84,14 +84,17 @@ cdef class Operation:
 
     cdef Command submit(self):
         """Enqueue the command, through the recovery ladder if it needs memory first."""
-        try:
-            if not (self.state.waiters and self.meets_claim()) and self.attempt():
-                return self.command
-        except DriverShortageError:
-            pass
-        engine = self.state.engine()
-        engine.ladder.retry_command(engine, self)
+        if not self.submit_at_once():
+            engine = self.state.engine()
+            engine.ladder.retry_command(engine, self)
         return self.command
+
+    cdef bint submit_at_once(self) except -1:
+        """Enqueue the command, and return False instead if it needs memory first."""
+        try:
+            return not (self.state.waiters and self.meets_claim()) and self.attempt()
+        except DriverShortageError:
+            return False
 
     cdef bint meets_claim(self) except -1:
         """Without this, a thread could keep a block busy for ever that another needs to spill."""

@@ -40,6 +40,7 @@ cdef Command new_command(Queue queue, list gates)
 
 @cython.final
 cdef class Queue:
+    # NULL for the one that stands for other pools' queues, which are theirs to flush.
     cdef cl_queue queue
     cdef bint in_order
     # Commands in flight: oldest first on an in-order queue, and in no particular order otherwise.
@@ -65,4 +66,5 @@ cdef class Queue:
     cdef void release(self, double grace) noexcept
 
 
+cdef Queue new_queue(cl_queue address, bint in_order)
 cdef Queue retain_queue(cl_queue queue)

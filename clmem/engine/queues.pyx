@@ -98,7 +98,7 @@ cdef class Queue:
         self.retire_above = (self.count if self.in_order else 2 * self.count) + BATCH
 
     cdef flush(self):
-        if self.count and not self.is_flushed:
+        if self.count and not self.is_flushed and self.queue != NULL:
             check(api.Flush(self.queue), "clFlush")
             self.is_flushed = True
 
@@ -116,20 +116,24 @@ cdef class Queue:
         cdef cl_queue queue = self.queue
         self.queue = NULL
         self.last_marker = None
-        if grace and not self.in_order:
+        if grace and queue != NULL and not self.in_order:
             with nogil:
                 sleep(grace)
         release_blocking(api.ReleaseCommandQueue, queue)
 
 
+cdef Queue new_queue(cl_queue address, bint in_order):
+    cdef Queue queue = Queue.__new__(Queue)
+    queue.queue, queue.in_order = address, in_order
+    queue.ready, queue.busy_elsewhere, queue.retire_above = FreeList(), FreeList(), BATCH
+    return queue
+
+
 cdef Queue retain_queue(cl_queue address):
     cdef cl_flags properties = 0
-    cdef Queue queue = Queue.__new__(Queue)
     check(
         api.GetCommandQueueInfo(address, QUEUE_PROPERTIES, sizeof(properties), &properties, NULL),
         "clGetCommandQueueInfo",
     )
     check(api.RetainCommandQueue(address), "clRetainCommandQueue")
-    queue.queue, queue.in_order = address, not properties & QUEUE_OUT_OF_ORDER
-    queue.ready, queue.busy_elsewhere, queue.retire_above = FreeList(), FreeList(), BATCH
-    return queue
+    return new_queue(address, not properties & QUEUE_OUT_OF_ORDER)

@@ -22,7 +22,7 @@ cdef enum:
 cdef bint is_movable(PoolState state, DeviceBlock block) except -1:
     """Return whether the block can move, now or once the commands in flight have ended."""
     # Other code holds the memory of a lent block, so only clmem's own handles can follow a move.
-    return block.owners == 1 and block.capacity and (
+    return block.owners and block.capacity and (
         not block.is_lent or state.returns.watch.is_ending(block)
     )
 

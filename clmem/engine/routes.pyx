@@ -4,44 +4,46 @@ cimport cython
 
 from .device_copy cimport can_copy, new_copy
 from .handles cimport new_foreign, new_handle
-from .opencl cimport Memory, retain_event
-from .operations cimport Marker, Operation, enqueue_nothing, gates_of, queue_of
+from .opencl cimport Event, Memory, retain_event
+from .operations cimport Operation, enqueue_nothing, queue_of
 from .ordering cimport DeviceBlock
 from .queues cimport Command, Queue
 from .sequences cimport new_sequence, temporary_for
 from .state cimport PoolState
 from .tracker cimport failure_error
+from .waiting cimport flush
 
 cdef str SOURCE = "copy_from(): the source"
 
 
-cdef object copy(Handle target, Handle source, queue_wrapper, list gates, keep):
+cdef object copy_in_pool(Handle target, Handle source, queue_wrapper, list gates, keep):
     """Copy between handles of one shape and dtype, and return the event."""
-    if not target.layout.nbytes:
-        return enqueue_nothing(target.state, queue_of(target, queue_wrapper), gates)
-    if source.state is target.state:
-        return copy_in_pool(target, source, queue_wrapper, gates, keep).event
-    return copy_between_pools(target, source, queue_wrapper, gates)
-
-
-cdef object wrapper_of(Handle target, queue_wrapper):
-    return target.queue_wrapper if queue_wrapper is None else queue_wrapper
-
-
-cdef Operation copy_in_pool(Handle target, Handle source, queue_wrapper, list gates, keep):
     cdef Queue queue = queue_of(target, queue_wrapper)
-    cdef Operation operation
+    if not target.layout.nbytes:
+        return enqueue_nothing(target.state, queue, gates)
+    cdef Handle between = temporary_between(target, source, queue_wrapper)
+    cdef Operation copy = plan_copy(target, between, source, queue, gates, keep)
+    copy.submit()
+    return copy.event
+
+
+cdef Handle temporary_between(Handle target, Handle source, queue_wrapper):
     if can_copy(target, source):
-        operation = new_copy(target, source, queue, gates, keep, SOURCE)
-        operation.follow(None, True)
-    else:
-        between = temporary_for(target, wrapper_of(target, queue_wrapper))
-        operation = new_sequence(
+        return None
+    return temporary_for(target, queue_wrapper)
+
+
+cdef Operation plan_copy(
+    Handle target, Handle between, Handle source, Queue queue, list gates, keep
+):
+    if between is not None:
+        return new_sequence(
             [new_copy(between, source, queue, gates, keep, SOURCE)],
             [new_copy(target, between, queue, gates, None, "")],
         )
-    operation.submit()
-    return operation
+    cdef Operation copy = new_copy(target, source, queue, gates, keep, SOURCE)
+    copy.follow(None, True)
+    return copy
 
 
 @cython.no_gc
@@ -59,7 +61,7 @@ cdef class Hold(Operation):
         if writer is not None and not self.state.tracker.retire_through(writer):
             writer.queue.flush()
             # Intel reports success behind a failed event.
-            self.gates = [retain_event(writer.event), *(writer.gates or ())]
+            self.gates += [retain_event(writer.event), *(writer.gates or ())]
         if block.present_failure() is not None:
             raise failure_error(block.failure)
         self.memory = block.memory
@@ -67,32 +69,47 @@ cdef class Hold(Operation):
         block.add_owner()
         return None
 
+    cdef end(self, Command reader):
+        """If this raises, the loan lasts until `reader` is retired, which holds it."""
+        cdef PoolState state = self.state
+        cdef Event event
+        if reader is not None and reader.event != NULL:
+            event = retain_event(reader.event)
+            state.lock.acquire()
+            try:
+                if not state.is_closed:
+                    queue = state.other_pools()
+                    state.tracker.add_reader(queue, self.loan.block, event, self.gates)
+                    self.note_uses()
+            finally:
+                state.unlock()
+        self.loan.end()
+
 
 cdef object copy_between_pools(Handle target, Handle source, queue_wrapper, list gates):
-    """No thread may hold two pools' locks. So the target's pool copies from memory that it does
-    not track, and the source's pool then counts a marker behind that copy as a read.
+    """Return the event, or None if either pool would first have to make room.
+
+    No thread may hold two pools' locks. So the target's pool copies from memory that it does not
+    track, and the source's pool then counts that command as a reader. Other threads may be waiting
+    to spill the source meanwhile, so nothing here may wait for them.
     """
-    cdef PoolState state = source.state
-    cdef Queue queue = source.own_queue
+    cdef Queue queue = queue_of(target, queue_wrapper)
+    cdef Handle between = temporary_between(target, source, queue_wrapper)
     cdef Hold hold = Hold.__new__(Hold)
-    cdef Marker marker = Marker.__new__(Marker)
-    queue_of(target, queue_wrapper)  # It is for the target's pool to refuse a wrong one.
-    if state.device == target.state.device:  # There the marker holds nothing else back.
-        queue = state.queue_for(wrapper_of(target, queue_wrapper))
-    hold.begin(state, queue, None)
+    cdef Operation copy = None
+    hold.begin(source.state, None, list(gates or ()))
     hold.use(source, source.layout, False, SOURCE)
-    hold.loan = new_handle(Handle, source._engine, state, hold.first.layout, queue, None)
-    hold.submit()
+    hold.loan = new_handle(Handle, source._engine, source.state, hold.first.layout, None, None)
+    if not hold.submit_at_once():
+        return None
     try:
         contents = new_foreign(
             target._engine, target.state, hold.memory.mem, hold.first.start, hold.first.layout,
             source.strides, source.image,
         )
-        gates = (gates or []) + (hold.gates or []) or None
-        event = copy_in_pool(target, contents, queue_wrapper, gates, None).event
-        marker.begin(state, queue, gates_of(state, [event], "copy_from()"))
-        marker.use(hold.loan, hold.first.layout, False, SOURCE)
-        marker.submit()
+        copy = plan_copy(target, between, contents, queue, hold.gates or None, hold.loan)
+        return copy.event if copy.submit_at_once() else None
     finally:
-        hold.loan.end()
-    return event
+        hold.end(None if copy is None else copy.command)
+        if copy is not None and copy.command is not None:
+            flush(target.state, copy.command)

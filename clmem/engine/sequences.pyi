@@ -1,3 +1,7 @@
+import pyopencl as cl
+
 from .handles import Handle
 
 class Temporary(Handle): ...
+
+def temporary_for(handle: Handle, queue_wrapper: cl.CommandQueue | None) -> Handle: ...

@@ -5,15 +5,22 @@ cimport cython
 from .layouts cimport Layout
 from .operations cimport Operand
 
+from ..errors import OutOfMemoryError
+
 
 cdef class Temporary(Handle):
     """Its block returns when the operation that uses it is dropped."""
 
 
-cdef Handle temporary_for(Handle handle, queue_wrapper):
-    """Return new memory with no gaps for the elements of `handle`."""
+cpdef Handle temporary_for(Handle handle, queue_wrapper):
+    """Return new memory with no gaps for the elements of `handle`, by default on its queue."""
     cdef Layout layout = handle.layout
-    return handle._engine.allocate(Temporary, layout.shape, layout.dtype, queue_wrapper)
+    queue_wrapper = handle.queue_wrapper if queue_wrapper is None else queue_wrapper
+    try:
+        return handle._engine.allocate(Temporary, layout.shape, layout.dtype, queue_wrapper)
+    except OutOfMemoryError as error:
+        error.args = (f"This call needs a temporary for a view or a copy of {layout}. {error}",)
+        raise
 
 
 @cython.no_gc
@@ -33,14 +40,18 @@ cdef class Sequence(Operation):
 
     cdef enqueue_located(self):
         cdef Operation step
-        # After a refusal, a kernel must not run twice, nor on temporaries that have gone stale.
-        if self.done <= self.leading:
+        # After a refusal the temporaries may be stale. But a kernel must not run twice, nor may a
+        # source be read again that is partly overwritten.
+        if not self.has_effect:
             self.done = 0
         while self.done < len(self.steps):
             step = self.steps[self.done]
             step.follow(self.command, self.done == len(self.steps) - 1)
-            step.enqueue_located()
-            self.command, self.event = step.command, step.event
+            try:
+                step.enqueue_located()
+            finally:
+                self.has_effect |= self.done >= self.leading and step.command is not self.command
+                self.command, self.event = step.command, step.event
             self.done += 1
 
 

@@ -66,7 +66,8 @@ cdef release_queues():
     cdef PoolState state
     for state in states:
         for queue in state.tracker.queues if state.traits.exit_waits_for_queues else ():
-            api.ReleaseCommandQueue((<Queue>queue).queue)
+            if (<Queue>queue).queue != NULL:
+                api.ReleaseCommandQueue((<Queue>queue).queue)
 
 
 @cython.internal

@@ -46,13 +46,15 @@ cdef class PoolState:
     # Made at first use.
     cdef Queue _private_queue
     cdef Queue _restore_queue
+    cdef Queue _other_pools
 
     cdef unlock(self)
     cpdef require_open(self)
     cdef Queue queue_for(self, wrapper)
     cdef Queue private_queue(self)
     cdef Queue restore_queue(self)
-    cdef Queue new_queue(self)
+    cdef Queue other_pools(self)
+    cdef Queue create_queue(self)
     cdef DeviceBlock allocate(self, Request request)
     cdef DeviceBlock reuse(self, Request request, bint takes_busy)
     cdef DeviceBlock grow(self, Request request, bint exact)

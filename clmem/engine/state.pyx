@@ -4,7 +4,7 @@ cimport cython
 
 from .blocks cimport MOST_BYTES
 from .opencl cimport address_of, api, check, cl_int, cl_queue, release_blocking
-from .queues cimport retain_queue
+from .queues cimport new_queue, retain_queue
 from .system cimport is_finalizing, nap, require_unforked, wake_worker
 
 import dataclasses
@@ -92,16 +92,23 @@ cdef class PoolState:
     cdef Queue private_queue(self):
         """Return a queue that no user's command can hold up. Needs the lock."""
         if self._private_queue is None:
-            self._private_queue = self.new_queue()
+            self._private_queue = self.create_queue()
         return self._private_queue
 
     cdef Queue restore_queue(self):
         """Return another, so that copies to the device overlap with those from it."""
         if self._restore_queue is None:
-            self._restore_queue = self.new_queue()
+            self._restore_queue = self.create_queue()
         return self._restore_queue
 
-    cdef Queue new_queue(self):
+    cdef Queue other_pools(self):
+        """Return where other pools' commands on this one's blocks are tracked. Needs the lock."""
+        if self._other_pools is None:
+            self._other_pools = new_queue(NULL, False)
+            self.tracker.queues.append(self._other_pools)
+        return self._other_pools
+
+    cdef Queue create_queue(self):
         cdef cl_int code = 0
         self.require_open()
         cdef cl_queue created = api.CreateCommandQueue(self.context, self.device, 0, &code)

@@ -1,7 +1,7 @@
 cimport cython
 
 from .inventory cimport Inventory
-from .opencl cimport cl_event, cl_int, cl_uint
+from .opencl cimport Event, cl_event, cl_int, cl_uint
 from .ordering cimport DeviceBlock
 from .queues cimport Command, Queue
 
@@ -36,6 +36,7 @@ cdef class Tracker:
     cdef reserve(self, Py_ssize_t room)
     cdef commit(self, Command command)
     cdef Command fence(self, Queue queue, list blocks)
+    cdef add_reader(self, Queue queue, DeviceBlock block, Event event, list gates)
     cdef hold_back(self, Queue queue, list blocks)
     cdef flush(self)
     cdef arm_callbacks(self)

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 
-from .opencl cimport Event, api, check, describe_status, set_callback, status_of, synchronize
+from .opencl cimport api, check, describe_status, set_callback, status_of, synchronize
 from .queues cimport new_command
 from .system cimport wake_worker, worker_signal
 
@@ -129,6 +129,14 @@ cdef class Tracker:
                 marker.add_block(block, False)
                 (<DeviceBlock>block).note_read(marker)
         return marker
+
+    cdef add_reader(self, Queue queue, DeviceBlock block, Event event, list gates):
+        """Count another pool's command as a read of `block`, which writers wait for."""
+        cdef Command reader = new_command(queue, gates or None)
+        check(api.RetainEvent(event.event), "clRetainEvent")
+        reader.event = event.event
+        reader.add_block(block, False)
+        self.commit(reader)
 
     cdef hold_back(self, Queue queue, list blocks):
         """Make all later commands on the queue, seen or not, wait for the blocks' uses."""

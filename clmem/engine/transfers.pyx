@@ -42,7 +42,7 @@ cpdef cnp.ndarray as_array(value, str caller, dtype=None):
     # NumPy would take device memory for a sequence, and fetch it item by item.
     if isinstance(value, (Handle, Array, cl.MemoryObjectHolder)):
         raise ArgumentError(
-            f"{caller} needs an array on the host, not a {type(value).__name__}. "
+            f"{caller} needs an array on the host, not the device's {type(value).__name__}. "
             "Pass device memory to run() as it is, and copy it with copy_from()."
         )
     try:

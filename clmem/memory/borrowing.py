@@ -11,8 +11,9 @@ from pyopencl.array import Array
 from ..engine import books
 from ..engine.core import Engine
 from ..engine.handles import Handle, is_alive, is_strided, offset_of, require_alive
+from ..engine.indexing import indexed
 from ..engine.loans import lent_buffer
-from ..engine.sequences import Temporary
+from ..engine.sequences import temporary_for
 from ..errors import ResizedError
 from .lending import LentBuffer
 from .stand_in import MemoryPoolStandIn
@@ -29,15 +30,17 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
         return
     if is_strided(buffer):
         # pyopencl's arithmetic refuses gaps, and other libraries' kernels may not notice them.
-        with engine.allocate(Temporary, shape, dtype, queue) as packed:
+        # The caller may end its own view before the block ends.
+        view = indexed(Handle, buffer, ...)
+        with view, temporary_for(view, queue) as packed:
             # Not check mode's copy: the borrower may be the first to write.
-            Engine.copy(engine, packed, buffer, queue, None)
+            Engine.copy(engine, packed, view, queue, None)
             try:
                 with borrow(engine, packed, queue) as array:
                     yield array
             finally:
-                if is_alive(buffer):
-                    engine.copy(buffer, packed, queue, None)
+                if is_alive(view):
+                    engine.copy(view, packed, queue, None)
         return
     events: list[cl.Event] = []
     loan = engine.borrow(buffer, queue)

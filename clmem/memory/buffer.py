@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from types import EllipsisType
@@ -119,3 +120,11 @@ class View(Buffer):
 
     def resize(self, shape: Shape, *, preserve: bool = True) -> None:
         raise ArgumentError("A view cannot be resized. Resize its parent, or take another slice.")
+
+    def __eq__(self, other: object) -> bool:
+        # Otherwise `while flags[0] != 0` would never end.
+        if not self.shape and isinstance(other, numbers.Number):
+            raise ArgumentError("This element is on the device. Compare its item(), or read() it.")
+        return self is other or NotImplemented
+
+    __hash__ = Buffer.__hash__

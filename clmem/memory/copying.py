@@ -42,22 +42,30 @@ def copy(
     elif isinstance(source, Array):
         found = source.shape
     else:
+        is_raw = isinstance(source, cl.MemoryObjectHolder)
+        fix = (
+            "Give a buffer a shape with Array(..., data=)"
+            if is_raw
+            else "Use write() for a host array"
+        )
         raise ArgumentError(
-            f"copy_from() needs clmem's memory or a pyopencl array, not {type(source).__name__}. "
-            "Use write() for a host array."
+            "copy_from() needs clmem's memory or a pyopencl.array.Array, not "
+            f"{'a bare pyopencl ' * is_raw}{type(source).__name__}. {fix}."
         )
     if found != shape or source.dtype != target.dtype:
         raise ArgumentError(
             f"{_SOURCE} is {describe_layout(found, source.dtype)}, but the target is "
             f"{describe_layout(shape, target.dtype)}. Shapes and dtypes must be equal: slice for a "
-            "part, or use reshape() or view()."
+            "part, or use reshape() or view(). Device memory is not broadcast."
         )
-    if not target.nbytes:
+    if not target.nbytes:  # Only the event is wanted.
         return engine.copy(target, target, queue, wait_for)
     if isinstance(source, Array):
         with translating():
             return _from_array(engine, target, source, queue, wait_for)
     gates = _checked(engine, queue, wait_for)
+    if (event := engine.copy_from_pool(target, source, queue, gates)) is not None:
+        return event
     host = _host_array(engine if engine.traits.has_own_memory else engine_for(source), target)
     return engine.transfer(target, source.read(host), queue, gates, True)
 
@@ -71,6 +79,9 @@ def _from_array(
     if isinstance(memory, cl.SVMPointer):
         memory = memory.as_buffer(array.context or engine.context)
         keep.append(memory)
+    first, end = foreign.span(array)
+    if first < 0 or end > memory.size:
+        raise ArgumentError(f"{_SOURCE} spans bytes {first} to {end} of a buffer of {memory.size}.")
     if memory.context != engine.context:
         host = _host_array(engine, target)
         foreign.read(array, memory, host)

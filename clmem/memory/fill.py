@@ -9,14 +9,15 @@ import numpy as np
 import pyopencl as cl
 
 from ..engine.core import Engine
-from ..engine.handles import Handle, extent_of, geometry_of, is_strided, view_of
+from ..engine.handles import Handle, extent_of, is_strided, root_of, view_of
 from ..engine.host_copies import is_written_on_host
-from ..engine.sequences import Temporary
+from ..engine.indexing import indexed
+from ..engine.sequences import temporary_for
 
 H = TypeVar("H", bound=Handle)
 
 _SEED = 16 << 10
-# A strided view is filled from a temporary of about this size, or of one of its first axis's items.
+# A strided view is filled from a temporary of up to this size, or of one item of its first axis.
 _PIECE = 16 << 20
 
 
@@ -65,15 +66,14 @@ def _fill_strided(
     wait_for: Iterable[cl.Event] | None,
 ) -> None:
     """OpenCL fills no rectangles, so they are copied from a temporary."""
-    (count, *rest), strides, _ = geometry_of(view)
-    step = min(count, max(1, _PIECE * count // view.nbytes))
-    queue = view.queue if queue is None else queue
-    with engine.allocate(Temporary, (step, *rest), view.dtype, queue) as filled:
-        fill(engine, filled, pattern, queue, wait_for)
+    count, cache = view.shape[0], engine.state.cache
+    room = cache.limit - (root_of(view).capacity_bytes if engine.state.spills else cache.live)
+    step = min(count, max(1, min(_PIECE, room) * count // view.nbytes))
+    with temporary_for(indexed(Handle, view, slice(step)), queue) as filled:
+        fill(engine, filled, pattern, None, wait_for)
         for at in range(0, count, step):
-            shape = (min(step, count - at), *rest)
-            target = view_of(Handle, view, at * strides[0], shape, view.dtype, strides)
-            engine.copy(target, view_of(Handle, filled, 0, shape, view.dtype), queue, None)
+            target = indexed(Handle, view, slice(at, at + step))
+            engine.copy(target, indexed(Handle, filled, slice(count - at)), queue, None)
 
 
 def zeroed(engine: Engine, buffer: H) -> H:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from ..engine.core import Engine
+from ..errors import DeviceError
 from .lending import LentBuffer, loan_of
+from .polling import poll
 
 # Beyond this many, an array's events are replaced by the command that waited for them all.
 _MOST_EVENTS = 8
@@ -40,15 +43,32 @@ def add_event(array: Array, event: cl.Event, keep: list[object]) -> None:
     array.events.append(event)
 
 
-def read(array: Array, memory: cl.Buffer, out: NDArray[Any]) -> None:
-    """Read an array with any strides, which its own ``get`` does not, from its buffer."""
+def span(array: Array) -> tuple[int, int]:
+    """Return the first byte of its buffer that an array uses, and the one past its last."""
     steps = [
         (extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)
     ]
-    before = -sum(step for step in steps if step < 0)
+    first = array.offset + sum(step for step in steps if step < 0)
+    return first, first + sum(map(abs, steps)) + array.dtype.itemsize
+
+
+def read(array: Array, memory: cl.Buffer, out: NDArray[Any]) -> None:
+    """Read an array with any strides, which its own ``get`` does not, from its buffer."""
+    first, end = span(array)
     is_direct = array.flags.c_contiguous
-    spanned = out if is_direct else np.empty(sum(map(abs, steps)) + out.itemsize, np.uint8)
+    spanned = out if is_direct else np.empty(end - first, np.uint8)
     queue = array.queue or cl.CommandQueue(memory.context)
-    cl.enqueue_copy(queue, spanned, memory, src_offset=array.offset - before, wait_for=array.events)
+    # Not every command on an array is among its events. And the driver's wait would ignore Ctrl-C.
+    events = [cl.enqueue_marker(queue), *array.events]
+    queue.flush()
+    poll(lambda: _have_ended(events), math.inf)
+    cl.enqueue_copy(queue, spanned, memory, src_offset=first, wait_for=events)
     if not is_direct:
-        out[...] = np.ndarray(out.shape, out.dtype, spanned, before, array.strides)
+        out[...] = np.ndarray(out.shape, out.dtype, spanned, array.offset - first, array.strides)
+
+
+def _have_ended(events: list[cl.Event]) -> bool:
+    statuses = [event.command_execution_status for event in events]
+    if min(statuses) < 0:
+        raise DeviceError(f"A command on the pyopencl array failed with status {min(statuses)}.")
+    return not any(statuses)

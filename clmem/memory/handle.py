@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -68,7 +68,11 @@ class DeviceMemory(Handle):
         """Copy any device memory of the same shape and dtype, and return the event."""
         return copy(self._engine, self, other, queue, wait_for)
 
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+    def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
+        if dtype == np.dtype(object):  # An array of buffers, which the caller has asked for.
+            holder = np.empty((), object)
+            holder[()] = self
+            return holder
         raise ArgumentError(
             f"NumPy cannot use {self!r}, which is on the device. Call its read() to get an array."
         )

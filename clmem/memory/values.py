@@ -22,6 +22,12 @@ def assigned_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
     if not array.ndim:
         return None
     try:
+        if dtype.names and type(value) is list:
+            for record in np.array(value, [(name, object) for name in dtype.names]).flat:
+                _converted(record.item(), dtype)
+        if array.dtype.kind == "f" and dtype.kind in "iu" and not isinstance(value, np.ndarray):
+            # NumPy rounds a list of long integers to floats if no one type of integer holds all.
+            array = np.array(value, object)
         converted = array if array.dtype == dtype else _converted_array(array, dtype)
     except (TypeError, ValueError, ArithmeticError) as error:
         raise ArgumentError(
@@ -38,7 +44,7 @@ def assigned_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
 
 
 def _converted_array(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    is_number = dtype.kind in "biufc" and array.dtype.kind in "biuf" + "c" * (dtype.kind == "c")
+    is_number = dtype.kind in "biufc" and array.dtype.kind in "biufO" + "c" * (dtype.kind == "c")
     with np.errstate(over="raise", invalid="raise"):
         converted = array.astype(dtype, casting="unsafe" if is_number else "safe")
     if dtype.kind in "biu" and (changed := array[converted != array]).size:

@@ -150,7 +150,21 @@ OTHERS = {
     "copy dtype": (lambda s: s.y.copy_from(s.floats), "float32.*int32"),
     "copy shape": (lambda s: s.y.copy_from(s.elsewhere[1:]), "slice for a part"),
     "copy an array": (lambda s: s.y.copy_from(VALUES), r"write\(\)"),
-    "copy no array": (lambda s: s.y.copy_from(cl.LocalMemory(4)), "not LocalMemory"),
+    "copy no array": (
+        lambda s: s.y.copy_from(cl.Buffer(s.pool.context, 1, 4)),
+        "bare pyopencl Buffer",
+    ),
+    "copy beyond a buffer": (
+        lambda s: s.y.copy_from(
+            cla.Array(s.pool.queue, N, "i4", data=cl.Buffer(s.pool.context, 1, 4))
+        ),
+        "bytes 0 to 4096 of a buffer of 4",
+    ),
+    "compare an element": (lambda s: s.y[0] != 0, r"item\(\)"),
+    "assign a record's fraction": (
+        lambda s: s.y.view("i4,i4").__setitem__(slice(1), [(1, 2.5)]),
+        "would become 2",
+    ),
     "upload as no dtype": (lambda s: s.pool.upload([1], "float33"), "float33"),
     "upload out of range": (lambda s: s.pool.upload([2**70], np.int8), "convert to its dtype"),
     "assign a fraction": (lambda s: s.y.__setitem__(..., FLOATS + 0.5), "0.5 would change"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 
 import numpy as np
 import pyopencl as cl
@@ -11,13 +12,15 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
+from clmem.engine import books
+from clmem.pool import engine_of
 
 from ..hazards import give_time
 from ..kinds import DATA, SHAPE, kind_named
 from ..launching import ARRANGEMENTS, let_overtake, queue_pair
 from ..support import eventually, has_ended, open_gate, traffic
-from ..survival import must_not_wait_for
-from ..table import REAL, intercept, on_the_device
+from ..survival import must_not_wait_for, start, together
+from ..table import REAL, intercept, on_the_device, refuse
 
 KINDS = ["buffer", "view", "tile", "pitched", "image"]
 
@@ -172,30 +175,113 @@ def test_a_copy_across_contexts_does_not_wait_for_its_target(pool, make_pool, el
     assert_array_equal(target.read(), DATA)
 
 
-def test_a_spilled_source_of_another_pool_comes_back_and_can_be_spilled_again(pool, make_pool):
+def test_a_spilled_source_of_another_pool_stays_spilled(pool, make_pool):
     other = make_pool(limit=DATA.nbytes, spill=True)
     sources, target = [other.upload(DATA + n) for n in range(3)], pool.empty((3, *SHAPE), "i4")
     for n, source in enumerate(sources):
         target[n] = source
     assert_array_equal(target.read(), [DATA, DATA + 1, DATA + 2])
-    assert traffic(other)[1] >= 3 * DATA.nbytes
+    assert traffic(other)[1] == 0
 
 
-def test_a_source_is_not_spilled_while_the_targets_pool_makes_room(make_pool):
-    other, pool = (make_pool(limit=DATA.nbytes, spill=True) for _ in range(2))
-    source, target, _in_the_way = other.upload(DATA), pool.upload(-DATA), pool.upload(-DATA)
-    refusals = []
+def test_threads_copy_both_ways_between_pools_that_each_hold_one_buffer(make_pool):
+    first, second = (make_pool(limit=DATA.nbytes, spill=True) for _ in range(2))
 
-    def take_the_sources_memory(shortfall):
-        with pytest.raises(clmem.OutOfMemoryError) as refusal:
+    def copy(here, there):
+        source, target = here.upload(DATA), there.upload(DATA)
+        for value in range(100):
+            source.fill(value)
+            target.copy_from(source)
+            assert (target.read() == value).all()
+
+    together(lambda: copy(first, second), lambda: copy(second, first))
+
+
+@pytest.mark.parametrize("ending", ["spilled", "released"])
+def test_a_source_keeps_its_memory_until_the_copy_is_among_its_readers(
+    make_pool, make_gate, ending
+):
+    other, pool = make_pool(limit=DATA.nbytes, spill=True, check=False), make_pool(check=False)
+    source, target, gate, intruders = other.upload(DATA), pool.empty(SHAPE, "i4"), make_gate(), []
+
+    def intrude():
+        if ending == "released":
+            source.release()
+        with contextlib.suppress(clmem.OutOfMemoryError):
             other.zeros(SHAPE, np.int32)
-        refusals.append(refusal)
 
-    with contextlib.ExitStack() as stack:
-        stack.callback(pool.on_pressure(take_the_sources_memory).remove)
-        target.copy_from(source)
-    assert refusals
+    def copy(*arguments):
+        intruders.append(start(intrude))
+        eventually(intruders[0].done, 0.2)
+        return REAL["clEnqueueCopyBuffer"](*arguments)
+
+    with intercept(clEnqueueCopyBuffer=copy):
+        target.copy_from(source, wait_for=[gate])
+    let_overtake(other.queue)
+    open_gate(gate)
+    intruders[0].result(30)
     assert_array_equal(target.read(), DATA)
+
+
+def test_a_copy_that_is_refused_half_way_is_still_among_its_sources_readers(make_pool, make_gate):
+    other, pool, calls = make_pool(check=False), make_pool(check=False), itertools.count()
+    source, gate = other.upload(np.ones((3,) * 4, np.int32))[1:, 1:, 1:, 1:], make_gate()
+    target, name = pool.zeros_like(source), "clEnqueueCopyBufferRect"
+
+    def copy(*arguments):
+        return refuse(name, arguments, -30) if next(calls) else REAL[name](*arguments)
+
+    with intercept(**{name: copy}), pytest.raises(clmem.DeviceError):
+        target.copy_from(source, wait_for=[gate])
+    source.fill(7)
+    let_overtake(other.queue)
+    open_gate(gate)
+    assert set(target.read().flat) == {0, 1}
+
+
+def test_a_copy_does_not_tie_its_sources_pool_to_the_targets_queue(pool, make_pool):
+    other = make_pool()
+    pool.empty(SHAPE, np.int32).copy_from(other.upload(DATA)).wait()
+    assert books.count_queues(engine_of(other).state) == 1
+    assert eventually(lambda: other.stats().idle_bytes == other.stats().reserved_bytes)
+
+
+@pytest.mark.parametrize("refused", range(8))
+@pytest.mark.parametrize("is_own", [True, False], ids=["overlapping", "another pool"])
+def test_a_shortage_between_the_rectangles_of_a_copy_corrupts_nothing(make_pool, is_own, refused):
+    data, calls, name = (
+        np.arange(5**4).reshape((5,) * 4),
+        itertools.count(),
+        "clEnqueueCopyBufferRect",
+    )
+    target = make_pool(check=False).upload(data)
+    source = target if is_own else make_pool(check=False).upload(data)
+
+    def copy(*arguments):
+        return refuse(name, arguments) if next(calls) == refused else REAL[name](*arguments)
+
+    with intercept(**{name: copy}):
+        target[1:, 1:, 1:, 1:] = source[:-1, :-1, :-1, :-1]
+    data[1:, 1:, 1:, 1:] = data[:-1, :-1, :-1, :-1].copy()
+    assert_array_equal(target.read(), data)
+
+
+def test_an_array_of_another_context_is_read_behind_all_on_its_queue(
+    pool, elsewhere, recent_queues
+):
+    flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    queue, gate = (
+        cl.CommandQueue(elsewhere.context, properties=flag),
+        cl.UserEvent(elsewhere.context),
+    )
+    recent_queues.append((queue, queue.context))
+    array, target = cla.to_device(queue, DATA), pool.empty(SHAPE, np.int32)
+    cl.enqueue_fill_buffer(queue, array.data, np.int32(5), 0, DATA.nbytes, [gate])
+    copying = start(target.copy_from, array)
+    eventually(copying.done, 0.05)
+    open_gate(gate)
+    copying.result(30)
+    assert (target.read() == 5).all()
 
 
 def test_a_copy_of_many_rectangles_has_one_event_for_all(make_pool, make_queue, make_gate):

@@ -151,8 +151,8 @@ REFUSED_CALLS = {
     "copy": lambda pool, held: held.pop().copy(),
     "reshape": lambda pool, held: held.pop().reshape(-1, 16)[:, 1:].reshape(-1),
     "zeros_like": lambda pool, held: pool.zeros_like(held.pop()),
-    "strided_fill": lambda pool, held: held.pop().reshape(-1, 16)[:, 1:].fill(1),
-    "assignment": lambda pool, held: held.pop().reshape(-1, 16).__setitem__(np.s_[:, 1:], 1),
+    "strided_fill": lambda pool, held: held.pop().reshape(1, -1, 16)[..., 1:].fill(1),
+    "assignment": lambda pool, held: held.pop().reshape(1, -1, 16).__setitem__(np.s_[..., 1:], 1),
     "run_on_a_view": lambda pool, held: pool.run(pool.build(SOURCE).add, 1, held.pop()[1:], 1),
     "run": lambda pool, held: pool.run(pool.build(SOURCE).copy, 1, held.pop(), clmem.Out(BIG)),
 }
@@ -166,6 +166,12 @@ def test_a_kept_error_keeps_no_memory_alive(make_pool, call):
     held.clear()
     assert error.__traceback__ is not None
     assert (pool.stats().live_bytes, pool.host.stats().live_bytes) == (0, 0)
+
+
+def test_the_error_says_that_it_was_a_temporary_that_did_not_fit(make_pool):
+    pool = make_pool(limit=MiB)
+    with pytest.raises(clmem.OutOfMemoryError, match=r"temporary .*\(153599,\) of int32"):
+        pool.run(pool.build(SOURCE).add, 1, pool.zeros(150 * KiB, np.int32)[1:], 1)
 
 
 FULL = "MEM_OBJECT_ALLOCATION_FAILURE"

@@ -105,6 +105,18 @@ def test_an_assigned_array_is_broadcast_and_converted(pool):
     assert_array_equal(grid.read(), expected)
 
 
+def test_long_integers_are_assigned_exactly(pool):
+    buffer = pool.zeros(2, np.uint64)
+    buffer[:] = [2**63 + 1, 1]
+    assert buffer.read().tolist() == [2**63 + 1, 1]
+
+
+def test_buffers_go_into_an_array_of_objects(pool):
+    x, y = pool.upload(ROWS), pool.upload(ROWS)
+    tiles = np.array([[x, y]], dtype=object)
+    assert tiles.shape == (1, 2) and tiles[0, 0] is x and tiles[0, 1] is y
+
+
 def test_records_are_assigned_one_by_one_or_as_a_list(pool):
     dtype = np.dtype("i4,u1,f8")
     grid, expected = pool.zeros((3, 2), dtype), np.zeros((3, 2), dtype)
@@ -114,8 +126,11 @@ def test_records_are_assigned_one_by_one_or_as_a_list(pool):
     assert grid[2, 0].item() == (7, 8, 9.0)
 
 
-def test_a_large_strided_fill_takes_a_small_temporary(pool, monkeypatch):
-    monkeypatch.setattr("clmem.memory.fill._PIECE", 3000)
+@pytest.mark.parametrize("bound", ["the limit", "the limit, spilling", "its own size"])
+def test_a_large_strided_fill_takes_a_small_temporary(make_pool, monkeypatch, bound):
+    if bound == "its own size":
+        monkeypatch.setattr("clmem.memory.fill._PIECE", 3000)
+    pool = make_pool(limit=44_000 if "limit" in bound else None, spill="spilling" in bound)
     grid, expected = pool.zeros((101, 100), np.int32), np.zeros((101, 100), np.int32)
     grid[1:, 1:] = expected[1:, 1:] = 7
     assert_array_equal(grid.read(), expected)
@@ -143,6 +158,7 @@ def test_a_buffer_has_a_length_and_rows_and_is_always_true(pool):
     assert (len(buffer), buffer.ndim, buffer[0].ndim, buffer[0, 0].ndim) == (10, 2, 1, 0)
     assert [row.read().tolist() for row in buffer] == ROWS.tolist()
     assert type(buffer[-1, 1:2].item()) is int and buffer[-1, 1].item() == 28
+    assert (element := buffer[0, 0]) in {element} and element != buffer[0, 0]
     assert buffer[:0] and buffer[0, 0] and pool.empty(0, np.int32)
 
 

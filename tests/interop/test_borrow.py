@@ -232,8 +232,9 @@ def test_a_stuck_queue_does_not_hold_up_a_buffer_whose_loan_is_ending(pool, make
 
 def test_a_strided_view_is_borrowed_with_no_gaps(pool):
     grid, expected = pool.zeros((5, 4), np.int32), np.zeros((5, 4), np.int32)
-    with pytest.raises(KeyError), grid[1:, 2].borrow() as array:
+    with pytest.raises(KeyError), (column := grid[1:, 2]).borrow() as array:
         array += 3
+        column.release()
         raise KeyError
     expected[1:, 2] = 3
     assert np.array_equal(grid.read(), expected)

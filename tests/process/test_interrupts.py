@@ -152,13 +152,14 @@ def test_a_signal_handler_may_make_any_call_at_any_moment():
 def test_a_real_signal_does_not_wait_for_a_transfer_behind_unseen_work(kind):
     """Nothing that the interrupt unwinds may wait for the transfer as it is dropped."""
     pool = clmem.Pool(check=False)
+    # The first pinning takes longer than any of the timers below.
+    out = pool.host.empty(SHAPE, np.int32)
     if kind == "fill":
         # No driver fills with three bytes, so these are written from the host.
         handle, expected = pool.empty(10, "S3"), b"abc"
         transfers = [partial(handle.fill, expected)]
     else:
         handle, expected = kind_named(kind, pool.queue.device).make(pool), np.ones(SHAPE, np.int32)
-        out = pool.host.empty(SHAPE, np.int32)
         transfers = [partial(handle.write, expected), partial(handle.read_async, out)]
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     with collector_off():
