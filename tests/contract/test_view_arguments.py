@@ -13,6 +13,7 @@ import clmem
 
 from ..conftest import change_traits
 from ..hazards import give_time
+from ..isolated import isolated
 from ..launching import ARRANGEMENTS, built, let_overtake, queue_pair
 from ..support import has_ended, makes_sub_buffers, open_gate
 from ..survival import must_not_wait_for, together
@@ -192,15 +193,18 @@ def test_a_driver_that_crashes_on_sub_buffers_gets_none(make_pool, monkeypatch, 
     assert_array_equal(array.get()[3:6], [GRID[3], GRID[2] + 1, GRID[5]])
 
 
-def test_many_launches_on_views_between_reads_of_their_parent(make_pool):
-    # With sub-buffers, this crashes PoCL 7.
-    pool, choices, expected = make_pool(check=False), random.Random(0), GRID.copy()
-    grid, add = pool.upload(GRID), built(pool.context).add
-    for _ in range(200):
-        for row in choices.choices(range(1, 8), k=100):
-            pool.run(add, 1, grid[row], 1)
+@isolated
+def test_many_launches_on_views_between_reads_of_their_parent():
+    """With sub-buffers, this crashes PoCL 7 sooner or later."""
+    pool, choices = clmem.Pool(check=False), random.Random(0)
+    expected = np.zeros((256, pool.alignment // 4), np.int32)
+    grid, add = pool.upload(expected), built(pool.context).add
+    assert not (makes_sub_buffers(pool) and "PoCL 7" in pool.queue.device.platform.version)
+    for _ in range(300):
+        for row in choices.choices(range(1, 256), k=100):
+            pool.run(add, 1, grid[row, :10], 1)
             expected[row, 0] += 1
-        copies = [np.empty_like(GRID) for _ in range(10)]
+        copies = [np.empty_like(expected) for _ in range(10)]
         for copy in copies:
             grid.read_async(copy)
         pool.finish()

@@ -158,7 +158,8 @@ def test_a_buffer_has_a_length_and_rows_and_is_always_true(pool):
     assert (len(buffer), buffer.ndim, buffer[0].ndim, buffer[0, 0].ndim) == (10, 2, 1, 0)
     assert [row.read().tolist() for row in buffer] == ROWS.tolist()
     assert type(buffer[-1, 1:2].item()) is int and buffer[-1, 1].item() == 28
-    assert (element := buffer[0, 0]) in {element} and element != buffer[0, 0]
+    element = buffer[0, 0]
+    assert element in {element} and element != buffer[0, 0]
     assert buffer[:0] and buffer[0, 0] and pool.empty(0, np.int32)
 
 
