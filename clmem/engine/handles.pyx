@@ -91,7 +91,7 @@ cdef class Handle:
 
     def __reduce__(self):
         raise ArgumentError(
-            "Device memory cannot be pickled or copied so. Use its read(), copy() or copy_from()."
+            "pickle and copy cannot take device memory. Use its read(), copy() or copy_from()."
         )
 
     cdef let_go(self):

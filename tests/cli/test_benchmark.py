@@ -68,3 +68,9 @@ def test_the_profile_of_a_small_round_runs():
     assert run.returncode == 0, run.stderr
     assert "upload" in run.stdout
     assert "no block" in run.stdout
+
+
+def test_the_profile_of_views_runs():
+    run = python(ROOT / "benchmarks/views.py", "--rounds", 2)
+    assert run.returncode == 0, run.stderr
+    assert "through the host" in run.stdout
