@@ -241,7 +241,7 @@ cdef class Allocator:
             block.note_failure(None, False)
             self.inventory.place(block)
             return None
-        if request.is_lent and self.inventory.sole_queue is None and block.is_in_use():
+        if request.is_lent and block.is_used_beyond(self.inventory.sole_queue):
             self.returns.hold_back(block)
             if block.memory is None or block.is_tainted:  # That has brought a failure to light.
                 return None

@@ -14,6 +14,8 @@ from .tracker cimport failure_error
 from .waiting cimport flush
 
 cdef str SOURCE = "copy_from(): the source"
+# Without a bound, wait lists would grow with each copy of a chain.
+cdef Py_ssize_t MOST_INHERITED = 8
 
 
 cdef object copy_in_pool(Handle target, Handle source, queue_wrapper, list gates, keep):
@@ -60,8 +62,8 @@ cdef class Hold(Operation):
         cdef Command writer = block.writer
         if writer is not None and not self.state.tracker.retire_through(writer):
             writer.queue.flush()
-            # Intel reports success behind a failed event.
-            self.gates += [retain_event(writer.event), *(writer.gates or ())]
+            # Intel reports success behind a failed event, so the writer's gates are watched too.
+            self.gates += [retain_event(writer.event), *(writer.gates or ())[:MOST_INHERITED]]
         if block.present_failure() is not None:
             raise failure_error(block.failure)
         self.memory = block.memory

@@ -66,8 +66,11 @@ def copy(
     gates = _checked(engine, queue, wait_for)
     if (event := engine.copy_from_pool(target, source, queue, gates)) is not None:
         return event
-    host = _host_array(engine if engine.traits.has_own_memory else engine_for(source), target)
-    return engine.transfer(target, source.read(host), queue, gates, True)
+    owner = engine_for(source)
+    host = _host_array(engine if engine.traits.has_own_memory else owner, target)
+    # Events of its own context may be what guards the source.
+    source.read(host, wait_for=gates if owner.context == engine.context else None)
+    return engine.transfer(target, host, queue, gates, True)
 
 
 def _from_array(

@@ -21,6 +21,7 @@ def assigned_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
     array = as_array(value, "An assignment", dtype if dtype.names and type(value) is list else None)
     if not array.ndim:
         return None
+    given = array.dtype
     try:
         if dtype.names and type(value) is list:
             for record in np.array(value, [(name, object) for name in dtype.names]).flat:
@@ -31,7 +32,7 @@ def assigned_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
         converted = array if array.dtype == dtype else _converted_array(array, dtype)
     except (TypeError, ValueError, ArithmeticError) as error:
         raise ArgumentError(
-            f"The assigned array holds {dtype_name(array.dtype)}, which does not fit "
+            f"The assigned array holds {dtype_name(given)}, which does not fit "
             f"{dtype_name(dtype)} ({error}). Convert it with astype(buffer.dtype)."
         ) from None
     try:
@@ -44,7 +45,9 @@ def assigned_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
 
 
 def _converted_array(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    is_number = dtype.kind in "biufc" and array.dtype.kind in "biufO" + "c" * (dtype.kind == "c")
+    # Objects are taken only where the result is compared with them.
+    kinds = "biuf" + {"f": "", "c": "c"}.get(dtype.kind, "O")
+    is_number = dtype.kind in "biufc" and array.dtype.kind in kinds
     with np.errstate(over="raise", invalid="raise"):
         converted = array.astype(dtype, casting="unsafe" if is_number else "safe")
     if dtype.kind in "biu" and (changed := array[converted != array]).size:

@@ -171,6 +171,8 @@ OTHERS = {
     "assign out of range": (lambda s: s.y.__setitem__(slice(1), [2**31]), "2147483648"),
     "assign an overflow": (lambda s: s.floats.__setitem__(slice(1), [1e39]), "float32.*overflow"),
     "assign complex": (lambda s: s.floats.__setitem__(slice(1), [1j]), "complex128.*float32"),
+    "assign None": (lambda s: s.floats.__setitem__(slice(2), [None, 1]), "object.*float32"),
+    "assign a list's fraction": (lambda s: s.y.__setitem__(slice(2), [1, 2.5]), "float64.*2.5"),
     "assign text": (lambda s: s.y.__setitem__(slice(1), ["1"]), "U1.*int32"),
     "assign a shape": (lambda s: s.y.__setitem__(slice(3), [1, 2]), r"\(2,\).*\(3,\)"),
     "assign a buffer": (lambda s: s.y.__setitem__(slice(3), s.y[:2]), r"\(2,\).*\(3,\)"),

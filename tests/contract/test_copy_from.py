@@ -156,6 +156,32 @@ def test_a_copy_from_another_pool_is_ordered_among_its_sources_commands(
     assert (target.read() == 7).all() and (source.read() == -1).all()
 
 
+def test_a_lent_buffer_comes_after_another_pools_copy_from_its_block(pool, make_pool, make_gate):
+    other, gate = make_pool(limit=DATA.nbytes, check=False), make_gate()
+    target = pool.empty(SHAPE, np.int32)
+    with other.upload(DATA) as source:
+        target.copy_from(source, wait_for=[gate])
+    give_time(cl.enqueue_fill_buffer(other.queue, other(DATA.nbytes), b"\7", 0, DATA.nbytes))
+    open_gate(gate)
+    assert_array_equal(target.read(), DATA)
+
+
+def test_a_copy_through_the_host_reads_its_source_behind_wait_for(make_pool, make_queue, make_gate):
+    other, pool = make_pool(check=False), make_pool(limit=DATA.nbytes, spill=True)
+    source, gate = other.zeros(SHAPE, np.int32), make_gate()
+    target, _in_the_way = pool.upload(DATA), pool.upload(DATA)
+    with source.borrow() as array:
+        other.finish()
+        filled = cl.enqueue_fill_buffer(
+            make_queue(), array.data, np.int32(7), 0, DATA.nbytes, [gate]
+        )
+        copying = start(lambda: target.copy_from(source, wait_for=[filled]))
+        eventually(copying.done, 0.05)
+        open_gate(gate)
+        copying.result(30)
+    assert (target.read() == 7).all()
+
+
 def test_a_held_back_copy_does_not_hold_up_reads_in_its_sources_pool(pool, make_pool, make_gate):
     source, gate = make_pool().upload(DATA), make_gate()
     pool.empty_like(source).copy_from(source, wait_for=[gate])
