@@ -27,8 +27,8 @@ PROGRAMS = {
     "reshape": "view copy_from resize resize drop fill",
     "lend": "lend drop lend add_queue borrow release lend",
     "tidy": "release trim offer_to_hook host_array stats report finish",
-    "tiles": "change_tile change_tile copy_tile change_tile image copy_image change_tile",
     "spill": "scope scope scope run_copy read write fill run_copy resize host_array borrow scope",
+    "tiles": "change_tile change_tile copy_tile change_tile image copy_image change_tile",
 }
 SETUPS = [
     {"queues": 1},
