@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +20,7 @@ from ..engine.launch import Launch
 from ..engine.system import is_forked
 from ..engine.transfers import as_array
 from ..errors import ClosedError, UninitializedError
+from ..memory.handle import released_on_error
 from ..memory.ladder import sheds_frames
 from ..sizes import round_up
 from .guards import LEAST_GUARD, POISON, Notes
@@ -52,7 +52,7 @@ class CheckedEngine(Engine):
         handle = super().allocate(cls, shape, dtype, queue, pitch, image, least)
         if handle.nbytes:
             notes = Notes(call_site(), handle.dtype, next(self._serials), image is not None)
-            with _released_on_error(handle):
+            with released_on_error(handle):
                 paint(self, handle, notes, 0)
         return handle
 
@@ -60,7 +60,7 @@ class CheckedEngine(Engine):
         self._inspector.inspect_returned(self)
         self._inspector.review(self)
         loan = super().lend(nbytes)
-        with _released_on_error(loan):
+        with released_on_error(loan):
             paint(self, loan, Notes(call_site(), None, next(self._serials)), 0)
         return loan
 
@@ -68,7 +68,7 @@ class CheckedEngine(Engine):
     def upload(self, cls: type[H], value: Any, dtype: Any, queue: cl.CommandQueue | None) -> H:
         array = as_array(value, "upload()", dtype)
         handle = self.allocate(cls, array.shape, array.dtype, queue)
-        with _released_on_error(handle):
+        with released_on_error(handle):
             self.write(handle, array, None, None)
         return handle
 
@@ -185,15 +185,6 @@ class CheckedEngine(Engine):
     def last_review(self) -> None:
         """At the end of a program, look at every guard that has not been looked at."""
         self._inspector.last_review(self)
-
-
-@contextlib.contextmanager
-def _released_on_error(handle: Handle) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        handle.release()  # The traceback would keep it.
-        raise
 
 
 def _require_written(handle: Handle, subject: str) -> None:

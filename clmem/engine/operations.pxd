@@ -12,7 +12,7 @@ from .tracker cimport WaitList
 
 @cython.final
 cdef class Operand:
-    # None for a copy of a whole block, to spill it or to bring it back.
+    # None for a copy of a whole block, to spill it or to bring it back, which is never submitted.
     cdef Handle handle
     # What the handle's layout was when the call was checked.
     cdef Layout layout

@@ -121,7 +121,7 @@ cdef class Operation:
     cdef Operand locate(self):
         """Find the blocks, or return an operand that has died or changed. Needs the lock."""
         cdef Operand operand = self.first
-        while operand is not None and (operand.handle is None or operand.locate()):
+        while operand is not None and operand.locate():
             operand = operand.next
         if operand is None:
             self.state.require_open()
@@ -142,7 +142,7 @@ cdef class Operation:
         cdef set blocks = set()
         cdef Operand operand = self.first
         while operand is not None:
-            if operand.handle is not None and operand.handle.is_alive() and operand.layout.nbytes:
+            if operand.handle.is_alive() and operand.layout.nbytes:
                 blocks.add(operand.handle.present_block())
             operand = operand.next
         blocks.discard(None)

@@ -18,7 +18,7 @@ from ..errors import ArgumentError
 from ..layout import Shape, checked_layout, integers
 from ..strides import c_strides, completed_shape, reshaped_strides, retyped
 from . import borrowing
-from .handle import Events, Fillable
+from .handle import Events, Fillable, released_on_error
 from .ladder import sheds_frames
 from .resizing import resize
 from .values import assigned_array
@@ -68,11 +68,8 @@ class Buffer(Fillable):
         require_alive(self)
         queue = self.queue if queue is None else queue
         result = self._engine.allocate(Buffer, self.shape, self.dtype, queue)
-        try:
+        with released_on_error(result):
             self._engine.copy(result, self, queue, wait_for)
-        except BaseException:
-            result.release()  # The traceback would keep it.
-            raise
         return result
 
     def item(self) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ _DESCRIBING = (
     np.iscomplexobj,
     np.isrealobj,
 )
+
+
+@contextlib.contextmanager
+def released_on_error(handle: Handle) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        handle.release()  # The traceback would keep it.
+        raise
 
 
 class DeviceMemory(Handle):
