@@ -3,6 +3,7 @@
 The names below are the whole public interface. The modules behind them may change.
 """
 
+from .devices import list_devices
 from .errors import (
     ArgumentError,
     BuildError,
@@ -49,4 +50,5 @@ __all__ = [
     "Stats",
     "UninitializedError",
     "install",
+    "list_devices",
 ]

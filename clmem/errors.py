@@ -52,6 +52,10 @@ class DeviceError(Error, RuntimeError):
     """There is no device, a command failed, or the process has forked."""
 
 
+class UnknownDeviceError(ArgumentError, DeviceError):
+    """`device` names none of the devices, so callers may catch either cause."""
+
+
 class DriverShortageError(DeviceError):
     """The driver said that it is out of memory, which the recovery ladder may mend."""
 

@@ -6,14 +6,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
-from .devices import default_queue, traits
+from .devices import default_queue, find_device, new_queue, traits
 from .diagnostics.check import CheckedEngine
 from .diagnostics.recording import record
 from .diagnostics.report import report
@@ -35,6 +35,7 @@ from .memory.pitched import Pitched, allocate_pitched
 from .memory.scope import Scope
 from .memory.shortages import DeviceLadder, trim
 from .memory.stand_in import MemoryPoolStandIn
+from .memory.streaming import map_items
 from .programs.launch import convert_and_launch
 from .programs.program import Builder, Program
 from .sizes import parse_size
@@ -47,7 +48,8 @@ observers: list[Callable[[Engine], None]] = []
 class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     """Pooled memory on one device, for any number of its queues and any threads.
 
-    With no `queue`, the device is the one that ``PYOPENCL_CTX`` names, else the best that works.
+    Give a `queue`, or a `device`: one of `list_devices`, its index or a part of its name. With
+    neither, the device is the one that ``PYOPENCL_CTX`` names, else the best that works.
     `limit` bounds device memory (default: all of it) and `host_limit` pinned memory (default: a
     quarter of RAM). At a limit, a request waits up to `timeout` seconds for other threads to
     release something; None waits for ever. With `spill`, live buffers move to host memory when
@@ -58,13 +60,14 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         self,
         queue: cl.CommandQueue | None = None,
         *,
+        device: cl.Device | int | str | None = None,
         limit: int | str | None = None,
         host_limit: int | str | None = None,
         timeout: float | None = 0,
         check: bool | None = None,
         spill: bool = False,
     ) -> None:
-        settings.check_queue(queue)
+        settings.check_queue(queue, device)
         device_bytes = None if limit is None else parse_size(limit, "limit")
         host_bytes = settings.checked_host_limit(host_limit)
         spills = settings.checked_spill(spill)
@@ -72,7 +75,8 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         engine_type = CheckedEngine if settings.is_checking(check) else Engine
         require_unforked()
         with translating():
-            queue = default_queue() if queue is None else queue
+            if queue is None:
+                queue = default_queue() if device is None else new_queue(find_device(device))
             engine = engine_type(
                 queue,
                 traits.traits_of(queue.device),
@@ -98,6 +102,10 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     @property
     def context(self) -> cl.Context:
         return self._engine.context
+
+    @property
+    def device(self) -> cl.Device:
+        return self._engine.device
 
     @property
     def alignment(self) -> int:
@@ -157,6 +165,15 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     def build(self, source: str | os.PathLike[str], options: Sequence[str] = ()) -> Program:
         """Compile OpenCL C, given as text or as a path. Equal requests give the same program."""
         return self._builder.build(source, options)
+
+    def map(
+        self, step: Callable[..., object], items: Iterable[object], *, depth: int | None = None
+    ) -> Generator[Any, None, None]:
+        """Upload each item, call `step` with its buffer, and yield what that returns, read back.
+
+        Results come in order. Up to `depth` rounds are in flight, so `items` is read ahead.
+        """
+        return map_items(self._engine, step, items, depth)
 
     def stats(self) -> Stats:
         """Return the statistics of the device memory."""

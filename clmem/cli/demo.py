@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _group_size(pool: Pool) -> int:
     # Left to choose, PoCL would compile the kernel again for nearly every size.
-    return min(_GROUP, pool.queue.device.max_work_group_size)
+    return min(_GROUP, pool.device.max_work_group_size)
 
 
 def _with_clmem(pool: Pool) -> _Contender:
@@ -114,7 +114,7 @@ def _show_progress(done: int, total: int) -> None:
 def main(args: argparse.Namespace) -> int:
     total = _BATCHES * _LEVELS * _PASSES
     with Pool() as pool:
-        print(f"Device: {pool.queue.device.name.strip()}\n")
+        print(f"Device: {pool.device.name.strip()}\n")
         print(f"{total} rounds of upload, launch and read back, on float4 points of varying size:")
         # The first launch compiles, and nobody should be charged for that.
         _with_pyopencl(pool, pooled=False).step(*next(_workload()))

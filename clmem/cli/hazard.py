@@ -52,7 +52,7 @@ def show_hazard(pool: Pool) -> bool:
         return True
     print("\nA copy is held back on a second queue. Its source is released, and that size")
     print("is allocated and overwritten on the first queue. Then the copy runs:\n")
-    other = cl.CommandQueue(pool.context, pool.queue.device)
+    other = cl.CommandQueue(pool.context, pool.device)
     values = np.arange(_COUNT, dtype=np.int32)
     wrong = 0
     for name, case in (("pyopencl, MemoryPool", _with_memory_pool), ("clmem", _with_clmem)):

@@ -6,7 +6,7 @@ import argparse
 
 import pyopencl as cl
 
-from ..devices import DeviceReport, default_device, survey
+from ..devices import DeviceReport, default_device, list_devices, survey
 from ..errors import DeviceError
 from ..sizes import format_size
 
@@ -35,11 +35,13 @@ def _describe(report: DeviceReport, *, chosen: bool) -> str:
     device = report.device
     kind = next((name for flag, name in _KINDS.items() if device.type & flag), "accelerator")
     compiles = "yes" if report.problem is None else f"no ({report.problem})"
+    listed = list_devices()
+    choice = f"\n     choose:   Pool(device={listed.index(device)})" if device in listed else ""
     return (
         f"{report.selector}  {device.name.strip()} ({kind})"
         f"{'  <- Pool() picks this' if chosen else ''}\n"
         f"     driver:   {device.platform.name} {device.driver_version}\n"
         f"     memory:   {format_size(device.global_mem_size)}, "
         f"at most {format_size(device.max_mem_alloc_size)} in one buffer\n"
-        f"     compiles: {compiles}"
+        f"     compiles: {compiles}{choice}"
     )

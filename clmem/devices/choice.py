@@ -42,8 +42,11 @@ class OwningQueue(cl.CommandQueue):
 
 
 def default_queue() -> cl.CommandQueue:
-    """A new in-order queue, in a new context, on the default device."""
-    device = default_device()
+    return new_queue(default_device())
+
+
+def new_queue(device: cl.Device) -> cl.CommandQueue:
+    """A new in-order queue, in a new context."""
     try:
         return OwningQueue(cl.Context([device]))
     except cl.Error as error:
@@ -53,7 +56,7 @@ def default_queue() -> cl.CommandQueue:
 def default_device() -> cl.Device:
     """The device that ``PYOPENCL_CTX`` names, or else the best one that works."""
     _start()
-    selector = os.environ.get("PYOPENCL_CTX", "").strip()
+    selector = _selector()
     if selector in _chosen:
         return _chosen[selector]
     listed = _listed()
@@ -76,6 +79,25 @@ def default_device() -> cl.Device:
     raise DeviceError(f"No OpenCL device can run a kernel ({failures}). {runtimes.advice()}")
 
 
+def ranked() -> list[cl.Device]:
+    """Every device of every driver, best first."""
+    _start()
+    return sorted(_listed(), key=_rank)
+
+
+def works(device: cl.Device) -> bool:
+    return _problem(device) is None
+
+
+def equals_of_default(devices: list[cl.Device]) -> list[cl.Device]:
+    """Those of `devices` that are as good as the default, or those that ``PYOPENCL_CTX`` names."""
+    default, selector = default_device(), _selector()
+    if ":" in selector:
+        return _matching(selector, _listed())
+    candidates = default.platform.get_devices() if selector else devices
+    return [device for device in candidates if _rank(device) == _rank(default)]
+
+
 def survey() -> list[DeviceReport]:
     """Tries a kernel on every listed device."""
     _start()
@@ -84,7 +106,7 @@ def survey() -> list[DeviceReport]:
 
 def any_device_works() -> bool:
     """Whether the drivers that are visible now, without the ``cpu`` extra, can run a kernel."""
-    return any(_problem(device) is None for device in sorted(_listed(), key=_rank))
+    return any(map(works, sorted(_listed(), key=_rank)))
 
 
 def _start() -> None:
@@ -97,15 +119,24 @@ def _start() -> None:
             _is_started = True
 
 
+def _selector() -> str:
+    return os.environ.get("PYOPENCL_CTX", "").strip()
+
+
 def _listed() -> dict[cl.Device, str]:
     """Every device, with its selector. Loaders and drivers report "none" as an error."""
-    listed = {}
+    drivers = []
     with contextlib.suppress(cl.Error):
-        for platform_index, platform in enumerate(cl.get_platforms()):
+        for number, platform in enumerate(cl.get_platforms()):
             with contextlib.suppress(cl.Error):
-                for index, device in enumerate(platform.get_devices()):
-                    listed[device] = f"{platform_index}:{index}"
-    return listed
+                devices = platform.get_devices()
+                drivers.append((-len(devices), platform.name, platform.version, number, devices))
+    # The loader's own order follows that of the files in a folder.
+    return {
+        device: f"{number}:{index}"
+        for *_, number, devices in sorted(drivers)
+        for index, device in enumerate(devices)
+    }
 
 
 def _matching(selector: str, listed: dict[cl.Device, str]) -> list[cl.Device]:

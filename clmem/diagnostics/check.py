@@ -17,6 +17,7 @@ from ..engine.core import Engine
 from ..engine.handles import Handle, root_of
 from ..engine.kernels import signature_of
 from ..engine.launch import Launch
+from ..engine.reads import Read
 from ..engine.system import is_forked
 from ..engine.transfers import as_array
 from ..errors import ClosedError, UninitializedError
@@ -79,6 +80,10 @@ class CheckedEngine(Engine):
         self._inspector.inspect_returned(self)
         self._inspector.review(self)
         return result
+
+    def start_read(self, handle: Handle, queue: Any, wait_for: Any, overlaps: bool = False) -> Read:
+        _require_written(handle, "The buffer that is read")
+        return super().start_read(handle, queue, wait_for, overlaps)
 
     def transfer(
         self, handle: Handle, array: Any, queue: Any, wait_for: Any, to_device: bool

@@ -77,7 +77,7 @@ cdef class Allocator:
                 self.returns.fence()
             self.tracker.retire_all()
             block = self.free_block(request, most)
-            if block is None:
+            if block is None and not request.queue.is_paced:
                 block = self.piled_up_block(request, most)
         return None if block is None else self.hand_out(block, request)
 

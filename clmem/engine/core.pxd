@@ -4,6 +4,8 @@ from .allocator cimport ImageType
 from .handles cimport Handle
 from .launch cimport Launch
 from .layouts cimport Layout
+from .queues cimport Queue
+from .reads cimport Read
 from .state cimport PoolState
 
 
@@ -16,10 +18,11 @@ cdef class Engine:
         self, cls, shape, dtype, queue, int64_t pitch=*, ImageType image=*, int64_t least=*
     )
     cpdef upload(self, cls, value, dtype, queue)
+    cpdef Read start_read(self, Handle handle, queue, wait_for, bint overlaps=*)
     cpdef launch(
         self, kernel, global_size, tuple arguments, local_size, global_offset, bint round_up, queue,
         wait_for, keep=*,
     )
     cpdef submit(self, Launch launch)
     cdef Handle blank(self, cls, Layout layout, queue)
-    cdef give_block(self, Handle handle, int64_t least, bint is_lent)
+    cdef give_block(self, Handle handle, int64_t least, bint is_lent, Queue queue)

@@ -8,8 +8,10 @@ from typing_extensions import disjoint_base
 from ..layout import Shape
 from ..stats import Stats
 from .allocator import ImageType
+from .futures import Fetch
 from .handles import Handle
 from .launch import Launch
+from .reads import Read
 from .state import PoolState
 
 _H = TypeVar("_H", bound=Handle)
@@ -60,6 +62,10 @@ class Engine:
     def read(
         self, handle: Handle, out: NDArray[Any] | None, queue: _Queue, wait_for: _Events
     ) -> NDArray[Any]: ...
+    def start_read(
+        self, handle: Handle, queue: _Queue, wait_for: _Events, overlaps: bool = False
+    ) -> Read: ...
+    def fetch(self, handle: Handle, queue: _Queue, wait_for: _Events) -> Fetch: ...
     def transfer(
         self, handle: Handle, array: NDArray[Any], queue: _Queue, wait_for: _Events, to_device: bool
     ) -> cl.Event: ...

@@ -12,7 +12,7 @@ from .layouts cimport layout_like, layout_of
 from .operations cimport Fill, gates_of, queue_of
 from .ordering cimport DeviceBlock
 from .pinning cimport allocate_pinned
-from .queues cimport Queue
+from .reads cimport begin_read
 from .system cimport is_finalizing, is_forked, wake_worker
 from .tracker cimport failure_error
 from .transfers cimport as_array, assign, receive, send, start_transfer
@@ -24,7 +24,7 @@ import numpy as np
 
 from ..errors import ArgumentError, DriverShortageError, ResizedError
 from ..layout import mismatch_error
-from . import worker
+from . import futures, worker
 
 cnp.import_array()
 cdef object BYTE = np.uint8
@@ -58,14 +58,14 @@ cdef class Engine:
         """Return a new handle of class `cls`, on a block of at least `least` bytes if it fits."""
         cdef Handle handle = self.blank(cls, layout_of(shape, dtype), queue)
         handle.set_form(pitch, image)
-        self.give_block(handle, least, False)
+        self.give_block(handle, least, False, handle.own_queue)
         return handle
 
     def lend(self, nbytes):
         """Return a loan of a new block."""
         cdef Handle loan = self.blank(Handle, layout_of(nbytes, BYTE), None)
         # A lent buffer is a real one even if empty, and drivers have none of size zero.
-        self.give_block(loan, 1, True)
+        self.give_block(loan, 1, True, loan.own_queue)
         return loan
 
     cdef Handle blank(self, cls, Layout layout, queue):
@@ -73,10 +73,11 @@ cdef class Engine:
             return new_handle(cls, self, self.state, layout, self.state.main_queue, self.queue)
         return new_handle(cls, self, self.state, layout, self.state.queue_for(queue), queue)
 
-    cdef give_block(self, Handle handle, int64_t least, bint is_lent):
+    cdef give_block(self, Handle handle, int64_t least, bint is_lent, Queue queue):
+        """`queue` is that of the block's first command."""
         cdef Request request = Request.__new__(Request)
         cdef DeviceBlock block = None
-        request.describe(handle.extent(), least, handle.own_queue, is_lent, handle.image)
+        request.describe(handle.extent(), least, queue, is_lent, handle.image)
         if not request.least:
             self.state.require_open()
             self.state.cache.count_empty_request()
@@ -94,7 +95,7 @@ cdef class Engine:
     cpdef upload(self, cls, value, dtype, queue):
         cdef cnp.ndarray array = as_array(value, "upload()", dtype)
         cdef Handle handle = self.blank(cls, layout_like(array), queue)
-        self.give_block(handle, 0, False)
+        self.give_block(handle, 0, False, handle.own_queue)
         send(handle, handle.layout, handle.own_queue, array, None)
         return handle
 
@@ -117,6 +118,28 @@ cdef class Engine:
             except ResizedError:
                 layout = matching_layout(handle, out, "read()", True)
         return result
+
+    cpdef Read start_read(self, Handle handle, queue, wait_for, bint overlaps=False):
+        """Enqueue a read into a new array: if it `overlaps`, on the queue for those of streams."""
+        cdef list gates = gates_of(self.state, wait_for, "fetch()")
+        cdef Queue source = self.state.stream_queue(False) if overlaps else queue_of(handle, queue)
+        while True:
+            require_alive(handle)
+            try:
+                return begin_read(handle, handle.layout, source, gates)
+            except ResizedError:
+                pass
+
+    def fetch(self, Handle handle not None, queue, wait_for):
+        """Start a read into a new array, and return its future."""
+        read = self.start_read(handle, queue, wait_for)
+        future = futures.Fetch(read, not self.state.traits.calls_back_promptly)
+        # On a simulator, or with no worker, no other thread could complete it.
+        if read.is_over() or self.state.traits.is_simulator or not worker.is_running():
+            future.exception()
+        else:
+            read.watch()
+        return future
 
     def transfer(self, Handle handle not None, array, queue, wait_for, bint to_device):
         """Start a copy that uses `array` itself, and return its event."""
@@ -240,6 +263,7 @@ cdef class Engine:
     def finish(self):
         self.state.require_open()
         wait_for_all(self.state)
+        futures.complete_ended()
         failure = self.state.tracker.take_failure()
         if failure is not None:
             raise failure_error(failure)
@@ -253,6 +277,7 @@ cdef class Engine:
         state.close()
         if waits:
             wait_for_all(state)  # For other threads' work.
+            futures.complete_ended()
         # No other thread runs once the interpreter is ending.
         if waits and not is_finalizing():
             state.copier.join()

@@ -87,7 +87,7 @@ def mark_write(Handle view not None, queue):
 
 def read_guard(Handle view not None, out, queue):
     """Start a read, and return its command."""
-    return start_read(view, queue_of(view, queue), out)
+    return start_read(view, view.layout, queue_of(view, queue), out, None)
 
 
 def have_ended(PoolState state not None, commands):

@@ -46,6 +46,8 @@ cdef class PoolState:
     # Made at first use.
     cdef Queue _private_queue
     cdef Queue _restore_queue
+    cdef Queue _upload_queue
+    cdef Queue _download_queue
     cdef Queue _other_pools
 
     cdef unlock(self)
@@ -53,6 +55,7 @@ cdef class PoolState:
     cdef Queue queue_for(self, wrapper)
     cdef Queue private_queue(self)
     cdef Queue restore_queue(self)
+    cdef Queue stream_queue(self, bint to_device)
     cdef Queue other_pools(self)
     cdef Queue create_queue(self)
     cdef DeviceBlock allocate(self, Request request)

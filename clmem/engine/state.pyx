@@ -80,7 +80,7 @@ cdef class PoolState:
             raise ArgumentError(
                 f"The queue is on {wrapper.device.name.strip()} in {wrapper.context!r}, but the "
                 f"pool is on {self.device_name} in <pyopencl.Context at {<size_t>self.context:#x}>."
-                " Make it with pyopencl.CommandQueue(pool.context, pool.queue.device)."
+                " Make it with pyopencl.CommandQueue(pool.context, pool.device)."
             )
         self.lock.acquire()
         try:
@@ -100,6 +100,19 @@ cdef class PoolState:
         if self._restore_queue is None:
             self._restore_queue = self.create_queue()
         return self._restore_queue
+
+    cdef Queue stream_queue(self, bint to_device):
+        """Return a queue for the copies of streams, which may wait for the user's commands."""
+        self.lock.acquire()
+        try:
+            if to_device and self._upload_queue is None:
+                self._upload_queue = self.create_queue()
+                self._upload_queue.mark_paced()
+            if not to_device and self._download_queue is None:
+                self._download_queue = self.create_queue()
+        finally:
+            self.unlock()
+        return self._upload_queue if to_device else self._download_queue
 
     cdef Queue other_pools(self):
         """Return where other pools' commands on this one's blocks are tracked. Needs the lock."""

@@ -13,6 +13,8 @@ cdef struct Signal:
     # Guards `is_set`.
     PyThread_type_lock guard
     bint is_set
+    # Another that is set with it, or NULL.
+    Signal *also
     Signal *next_spare
 
 
@@ -26,6 +28,7 @@ cdef void sleep(double seconds) noexcept nogil
 cdef nap()
 
 cdef Signal *worker_signal
+cdef Signal *worker_hurry
 cdef void wake_worker() noexcept
 
 cdef void enter_driver() noexcept nogil

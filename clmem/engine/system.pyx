@@ -71,7 +71,10 @@ cdef void set_signal(Signal *signal) noexcept nogil:
     if not signal.is_set:
         signal.is_set = True
         PyThread_release_lock(signal.wake)
+    cdef Signal *also = signal.also
     PyThread_release_lock(signal.guard)
+    if also != NULL:
+        set_signal(also)
 
 
 cdef bint wait_for_signal(Signal *signal, double seconds) noexcept nogil:
@@ -101,7 +104,9 @@ cdef nap():
 
 # Set by new commands and by their callbacks. The worker sleeps on it.
 cdef Signal *worker_signal = new_signal()
+# This wakes it too, and cuts its pause short.
 cdef Signal *worker_hurry = new_signal()
+worker_hurry.also = worker_signal
 # Spares all but the first command between two visits the cost of setting the signal.
 cdef bint is_worker_woken = False
 
@@ -114,8 +119,6 @@ cdef void wake_worker() noexcept:
 
 
 def hurry_worker():
-    """Wake the worker, and cut its pause short."""
-    wake_worker()
     set_signal(worker_hurry)
 
 

@@ -10,10 +10,12 @@ from .state cimport PoolState
 
 cpdef cnp.ndarray as_array(value, str caller, dtype=*)
 cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates)
+cdef Command start_send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates)
+cdef cnp.ndarray new_result(PoolState state, Layout layout)
 cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates)
 cdef object start_transfer(
     Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates, bint to_device
 )
-cdef Command start_read(Handle view, Queue queue, cnp.ndarray out)
+cdef Command start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates)
 cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbytes, bint to_device)
 cdef assign(Copier copier, cnp.ndarray target, cnp.ndarray source)

@@ -146,11 +146,18 @@ cdef Transfer new_transfer(Handle handle, Layout layout, Queue queue, list gates
 
 cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates):
     """Write a checked array, and return once the caller may change it."""
+    cdef Command command = start_send(handle, layout, queue, array, gates)
+    if command is not None:
+        wait(handle.state, command)
+
+
+cdef Command start_send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates):
+    """Start to write a checked array. Return the command that still uses it, if one does."""
     cdef PoolState state = handle.state
     cdef int64_t nbytes = layout.nbytes, at = 0
     cdef int64_t window = WINDOW if handle.is_linear() else nbytes
     if not nbytes:
-        return
+        return None
     cdef Transfer transfer = new_transfer(handle, layout, queue, gates, True)
     if not cnp.PyArray_IS_C_CONTIGUOUS(array):
         array = cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
@@ -160,8 +167,7 @@ cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gat
         is_staged = nbytes <= SMALL_IF_SHARED
     while is_staged and at < nbytes and stage(transfer, array, at, min(window, nbytes - at)):
         at += window
-    if at < nbytes:
-        wait(state, transfer.of_array(array, at, nbytes - at))
+    return transfer.of_array(array, at, nbytes - at) if at < nbytes else None
 
 
 cdef bint stage(Transfer transfer, cnp.ndarray array, int64_t at, int64_t nbytes) except -1:
@@ -207,27 +213,39 @@ cdef class Pieces:
         flush(self.transfer.state, self.last)
 
 
+cdef cnp.ndarray pinned_result(PoolState state, Layout layout, bint is_kept):
+    """Return a pinned array to read into, or None if that would gain nothing or cannot be had."""
+    # A result would keep its pinned memory from requests that are waiting for it.
+    if not (layout.nbytes and state.traits.has_own_memory) or state.heap.waiters:
+        return None
+    cdef PinnedRange pinned = allocate_pinned(state, layout.nbytes, is_kept, False)
+    return None if pinned is None else pinned.as_array(layout.shape, layout.dtype)
+
+
+cdef cnp.ndarray new_result(PoolState state, Layout layout):
+    cdef cnp.ndarray result = pinned_result(state, layout, True)
+    return empty(layout.shape, layout.dtype) if result is None else result
+
+
+cdef cnp.ndarray landing_for(PoolState state, Layout layout, cnp.ndarray out):
+    """Return `out` if a read should go straight into it, and else the array to go through."""
+    cdef bint is_direct = cnp.PyArray_IS_C_CONTIGUOUS(out)
+    cdef cnp.ndarray result = None
+    if layout.nbytes <= LARGEST_STAGED_READ and not (
+        is_direct and (layout.nbytes <= SMALL_READ or range_of(out) is not None)
+    ):
+        result = pinned_result(state, layout, False)
+    if result is not None:
+        return result
+    return out if is_direct else empty(layout.shape, layout.dtype)
+
+
 cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
     """Read into a checked array, or into a new one, and return it once it is filled."""
     cdef PoolState state = handle.state
-    cdef int64_t nbytes = layout.nbytes
-    cdef bint is_direct = out is not None and cnp.PyArray_IS_C_CONTIGUOUS(out)
-    cdef bint pins = nbytes and state.traits.has_own_memory
-    cdef PinnedRange pinned = None
-    cdef cnp.ndarray result = out
-    if pins and out is not None:
-        pins = nbytes <= LARGEST_STAGED_READ and not (
-            is_direct and (nbytes <= SMALL_READ or range_of(out) is not None)
-        )
-    # A result would keep its pinned memory from requests that are waiting for it.
-    if pins and not state.heap.waiters:
-        pinned = allocate_pinned(state, nbytes, out is None, False)
-    if pinned is not None:
-        result = pinned.as_array(layout.shape, layout.dtype)
-    elif not is_direct:
-        result = empty(layout.shape, layout.dtype)
-    if nbytes:
-        wait(state, new_transfer(handle, layout, queue, gates, False).of_array(result, 0, nbytes))
+    result = new_result(state, layout) if out is None else landing_for(state, layout, out)
+    if layout.nbytes:
+        wait(state, start_read(handle, layout, queue, result, gates))
     if out is None or out is result:
         return result
     assign(state.copier, out, result)
@@ -246,9 +264,9 @@ cdef object start_transfer(
     return transfer.event
 
 
-cdef Command start_read(Handle view, Queue queue, cnp.ndarray out):
-    assert cnp.PyArray_IS_C_CONTIGUOUS(out) and cnp.PyArray_NBYTES(out) == view.layout.nbytes
-    return new_transfer(view, view.layout, queue, None, False).of_array(out, 0, view.layout.nbytes)
+cdef Command start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
+    assert cnp.PyArray_IS_C_CONTIGUOUS(out) and cnp.PyArray_NBYTES(out) == layout.nbytes
+    return new_transfer(handle, layout, queue, gates, False).of_array(out, 0, layout.nbytes)
 
 
 cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbytes, bint to_device):

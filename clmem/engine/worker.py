@@ -1,7 +1,7 @@
-"""The one background thread, which lets go of finished work while the user does something else.
+"""The one background thread, which lets go of finished work and completes futures.
 
 It runs while any pool is open or has commands in flight. New commands and their callbacks wake it,
-and with none in flight it sleeps for good. Nothing that a user calls depends on it.
+and with none in flight it sleeps for good.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import contextlib
 import sys
 import threading
 
+from . import futures
 from .state import pool_states
 from .system import hurry_worker, sleep_as_worker
 
@@ -40,6 +41,11 @@ def start() -> None:
                 _thread = thread
 
 
+def is_running() -> bool:
+    thread = _thread
+    return thread is not None and thread.is_alive() and not sys.is_finalizing()
+
+
 def join_if_idle() -> None:
     """See the thread out, if the last pool has gone."""
     thread = _thread
@@ -54,11 +60,16 @@ def _run(starter: int) -> None:
     # A green thread would put its starter to sleep too.
     while threading.get_native_id() != starter:
         has_chores = _visit_all()
+        futures.complete_ended()
         with _lock:
-            if not pool_states():
+            if not (pool_states() or futures.outstanding):
                 _thread = None
                 return
-        sleep_as_worker(_POLL_SECONDS if has_chores else None, _PAUSE_SECONDS)
+        if (patience := futures.patience()) < _PAUSE_SECONDS:
+            sleep_as_worker(0, patience)
+        else:
+            has_chores = has_chores or bool(futures.outstanding)
+            sleep_as_worker(_POLL_SECONDS if has_chores else None, _PAUSE_SECONDS)
 
 
 def _visit_all() -> bool:

@@ -12,6 +12,7 @@ import pyopencl as cl
 from numpy.typing import ArrayLike, NDArray
 from pyopencl.array import Array
 
+from ..engine.futures import Fetch
 from ..engine.handles import Handle, element_bytes
 from ..errors import ArgumentError, OutOfMemoryError
 from .copying import copy
@@ -66,6 +67,12 @@ class DeviceMemory(Handle):
     ) -> cl.Event:
         """Start copying out to a C-contiguous array. Leave it alone until the event has ended."""
         return self._engine.transfer(self, out, queue, wait_for, False)
+
+    @sheds_frames
+    def fetch(self, *, queue: cl.CommandQueue | None = None, wait_for: Events = None) -> Fetch:
+        """Start a read, and return an awaitable future of its array. Release may follow at once."""
+        future: Fetch = self._engine.fetch(self, queue, wait_for)
+        return future
 
     @sheds_frames
     def copy_from(

@@ -19,12 +19,14 @@ _SWITCH = dict.fromkeys(("", "0", "false", "no", "off"), False)
 _SWITCH |= dict.fromkeys(("1", "true", "yes", "on"), True)
 
 
-def check_queue(queue: object) -> None:
+def check_queue(queue: object, device: object) -> None:
     if queue is not None and not isinstance(queue, cl.CommandQueue):
         raise ArgumentError(
             f"Pool() takes a pyopencl.CommandQueue, not {type(queue).__name__}. "
-            "Pass pyopencl.CommandQueue(context), or nothing to let clmem choose a device."
+            "Pass pyopencl.CommandQueue(context), device=..., or nothing to let clmem choose."
         )
+    if queue is not None and device is not None:
+        raise ArgumentError("Pool() takes a queue or a device, not both. A queue has its device.")
 
 
 def checked_host_limit(value: int | str | None) -> int:

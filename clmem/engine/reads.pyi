@@ -1,0 +1,9 @@
+from typing import Any, final
+
+from numpy.typing import NDArray
+
+@final
+class Read:
+    def wait(self) -> NDArray[Any]: ...
+    def is_over(self) -> bool: ...
+    def watch(self) -> None: ...

@@ -1,0 +1,47 @@
+"""Checks the arguments of `Pool.map`, whose loop is the engine's."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import sys
+from collections.abc import Callable, Generator, Iterable
+from typing import Any
+
+from ..engine.core import Engine
+from ..engine.streams import stream
+from ..errors import ArgumentError
+from .buffer import Buffer
+
+# One round each for the upload, the kernel and the read, and one for the host to be late.
+_DEPTH = 4
+
+
+def map_items(
+    engine: Engine, step: Callable[..., object], items: Iterable[object], depth: int | None
+) -> Generator[Any, None, None]:
+    engine.state.require_open()
+    if not callable(step):
+        raise ArgumentError(
+            f"map() needs a Python function as its step, not {type(step).__name__}. "
+            "Write one that launches with pool.run, and returns the buffer to read."
+        )
+    if depth is None:
+        depth = _DEPTH
+    if not isinstance(depth, numbers.Integral) or isinstance(depth, bool) or depth < 1:
+        raise ArgumentError(f"map(): depth must be an integer from 1 up, or None, not {depth!r}.")
+    try:
+        source = iter(items)
+    except TypeError as error:
+        raise ArgumentError(f"map() needs an iterable of items: {error}.") from error
+    return stream(engine, Buffer, step, _spreads(step), source, min(depth, sys.maxsize))
+
+
+def _spreads(step: Callable[..., object]) -> bool:
+    """Return whether a tuple's members are separate arguments: not if `step` needs just one."""
+    try:
+        parameters = inspect.signature(step).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    required = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+    return len(required) != 1
