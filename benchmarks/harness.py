@@ -68,12 +68,12 @@ def _sample(case: Case, name: str, count: int) -> float:
 def table_rows(result: dict[str, Any]) -> list[str]:
     ours = list(result["ratios"])
     rows = [f"{result['case']:<30}{'median µs':>12}{'spread':>8}"]
-    rows[0] += "".join(f"{name + ' ÷ it':>20}" for name in ours)
+    rows[0] += "".join(f"{name + ' ÷ it':>26}" for name in ours)
     for name, figures in result["contenders"].items():
         row = f"  {name:<28}{figures['median_us']:12,.2f}{figures['spread']:8.0%}"
         for mine in ours:
             ratio = result["ratios"][mine].get(name)
-            row += " " * 20 if ratio is None else f"{ratio:20.2f}"
+            row += " " * 26 if ratio is None else f"{ratio:26.2f}"
         if "peak_over_live" in figures:
             row += f"   peak {figures['peak_over_live']:.2f}x live,"
             row += f" {figures['driver_allocations']:.0f} driver allocations"

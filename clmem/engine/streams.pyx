@@ -11,37 +11,47 @@ from .operations cimport Marker
 from .queues cimport Command, Queue
 from .reads cimport Read
 from .state cimport PoolState
-from .transfers cimport as_array, start_send
+from .transfers cimport as_array, is_staged, start_send
 from .waiting cimport flush, wait
 
 import numbers
 
 import numpy as np
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, DeviceError
 
 cnp.import_array()
 
-KNOBS = {"small": 64 << 10, "flush": 0, "download": 1, "upload": 1}
+# Up to this size, a copy costs less than the wait between two queues does.
+cdef int64_t SMALL = 64 << 10
+# By default, two rounds are in flight. While the device lags there are up to four: one each for
+# the upload, the kernel and the read, and one for the host to be late.
+cdef Py_ssize_t FEWEST = 2, MOST = 4
+# Asking whether a small round has ended costs a fifth of it, so one question settles many. It is
+# about a round that is `LAG` behind the newest.
+cdef Py_ssize_t MOST_IF_SMALL = 16, LAG = 2
 # These are passed on as they are, both to a step and from it.
 cdef tuple PLAIN = (type(None), str, np.generic, numbers.Number)
 cdef object END = object()
 
 
 def stream(Engine engine not None, cls, step, bint spreads, source, Py_ssize_t depth):
-    """Yield each item's result. If `spreads`, a tuple's members are the step's arguments."""
+    """Yield each item's result. If `spreads`, a tuple's members are the step's arguments.
+
+    A `depth` of 0 leaves it to `wants_another`.
+    """
     cdef list rounds = []
     cdef bint has_ended = False
     error = None
     try:
         while rounds or not has_ended:
-            while not has_ended and (
-                not rounds or (len(rounds) < depth and (<Round>rounds[-1]).another_would_fit())
-            ):
+            while not has_ended and wants_another(rounds, depth):
                 try:
                     has_ended = not start_round(rounds, engine, cls, step, spreads, source)
                 except Exception as raised:
                     has_ended, error = True, raised
+            if len(rounds) > MOST and not (<Round>rounds[0]).is_retired():
+                (<Round>rounds[-1 - LAG]).has_ended()
             if rounds:
                 yield (<Round>rounds.pop(0)).finish()
         if error is not None:
@@ -49,6 +59,19 @@ def stream(Engine engine not None, cls, step, bint spreads, source, Py_ssize_t d
     finally:
         error = None
         rounds.clear()
+
+
+cdef bint wants_another(list rounds, Py_ssize_t depth) except -1:
+    if not rounds:
+        return True
+    cdef Round oldest = rounds[0], newest = rounds[-1]
+    if not newest.another_would_fit():
+        return False
+    if depth or len(rounds) < FEWEST:
+        return len(rounds) < (depth or FEWEST)
+    if newest.largest_copy <= SMALL:
+        return len(rounds) < MOST_IF_SMALL and not oldest.is_retired()
+    return len(rounds) < MOST and not oldest.has_ended()
 
 
 cdef bint start_round(list rounds, Engine engine, cls, step, bint spreads, source) except -1:
@@ -59,6 +82,7 @@ cdef bint start_round(list rounds, Engine engine, cls, step, bint spreads, sourc
         return False
     cdef Round started = Round.__new__(Round)
     started.engine, started.cls, started.uploads, started.sends = engine, cls, [], []
+    started.device_lags = len(rounds) >= FEWEST
     started.start(step, spreads, item)
     rounds.append(started)
     return True
@@ -81,9 +105,11 @@ cdef class Round:
     cdef list sends
     # What the step returned, with a `Read` in place of each handle.
     cdef object outcome
-    # In a round with nothing to read, this stands for the step's commands.
-    cdef Command marker
-    cdef bint has_reads
+    # Its last read or, with nothing to read, a marker. A step may return another pool's buffer.
+    cdef Command last
+    cdef PoolState last_state
+    cdef bint device_lags
+    cdef int64_t largest_copy
     cdef int64_t device_bytes
     cdef int64_t pinned_bytes
 
@@ -95,11 +121,11 @@ cdef class Round:
             self.outcome = self.read(
                 step(*given) if spreads and isinstance(item, tuple) else step(given)
             )
-            if not self.has_reads:
+            if self.last is None:
                 marker = Marker.__new__(Marker)
                 marker.begin(state, state.main_queue, None)
-                self.marker = marker.submit()
-                flush(state, self.marker)
+                self.last, self.last_state = marker.submit(), state
+                flush(state, self.last)
         except Exception:
             self.wait_for_sends()
             raise
@@ -124,8 +150,9 @@ cdef class Round:
         cdef int64_t nbytes = cnp.PyArray_NBYTES(array)
         self.device_bytes += nbytes
         self.pinned_bytes += nbytes
-        # Check mode paints a new buffer on its own queue, and waits for every kernel anyway.
-        if nbytes <= KNOBS["small"] or engine.state.is_checked or not KNOBS["upload"]:
+        self.largest_copy = max(self.largest_copy, nbytes)
+        # The host waits for a copy straight from the array, which must not stand behind a kernel.
+        if not self.overlaps(nbytes, not is_staged(engine.state, array)):
             self.uploads.append(engine.upload(self.cls, array, None, None))
             return self.uploads[-1]
         cdef Queue queue = engine.state.stream_queue(True)
@@ -151,18 +178,27 @@ cdef class Round:
         )
 
     cdef Read read_handle(self, Handle handle):
+        cdef int64_t nbytes = handle.layout.nbytes
         cdef Read read = (<Engine>handle._engine).start_read(
-            handle, None, None, KNOBS["download"] and handle.layout.nbytes > KNOBS["small"]
+            handle, None, None, self.overlaps(nbytes, len(self.sends))
         )
         if read.command is not None:
-            self.has_reads = True
+            self.last, self.last_state = read.command, read.state
             self.set_off(read.state, read.command)
-        self.device_bytes += 0 if handle in self.uploads else handle.layout.nbytes
-        self.pinned_bytes += handle.layout.nbytes
+        self.device_bytes += 0 if handle in self.uploads else nbytes
+        self.pinned_bytes += nbytes
+        self.largest_copy = max(self.largest_copy, nbytes)
         return read
 
+    cdef bint overlaps(self, int64_t nbytes, bint is_direct) except -1:
+        """Return whether a copy goes on a queue of its own, which pays only if the device lags."""
+        # Check mode paints a new buffer on its own queue, and waits for every kernel anyway.
+        if nbytes <= SMALL or self.engine.state.is_checked:
+            return False
+        return is_direct or self.device_lags
+
     cdef set_off(self, PoolState state, Command command):
-        if not state.traits.starts_unflushed or KNOBS["flush"]:
+        if not state.traits.starts_unflushed:
             flush(state, command)
 
     cdef bint another_would_fit(self) noexcept:
@@ -174,9 +210,21 @@ cdef class Round:
             state.heap.live + self.pinned_bytes <= state.heap.limit
         )
 
+    cdef bint is_retired(self) noexcept:
+        return self.last.event == NULL
+
+    cdef bint has_ended(self) except -1:
+        """Ask the driver. If it has, so have the commands ahead of it, which are retired too."""
+        self.last_state.lock.acquire()
+        try:
+            return self.last_state.tracker.retire_up_to(self.last)
+        except DeviceError:  # The wait for it will say so, in its turn.
+            return False
+        finally:
+            self.last_state.unlock()
+
     cdef finish(self):
-        if self.marker is not None:
-            wait(self.engine.state, self.marker)
+        wait(self.last_state, self.last)
         return arrays_of(self.outcome)
 
 

@@ -161,13 +161,21 @@ cdef Command start_send(Handle handle, Layout layout, Queue queue, cnp.ndarray a
     cdef Transfer transfer = new_transfer(handle, layout, queue, gates, True)
     if not cnp.PyArray_IS_C_CONTIGUOUS(array):
         array = cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
-    if state.traits.has_own_memory:
-        is_staged = nbytes <= SMALL or range_of(array) is None
-    else:
-        is_staged = nbytes <= SMALL_IF_SHARED
-    while is_staged and at < nbytes and stage(transfer, array, at, min(window, nbytes - at)):
+    cdef bint stages = is_staged(state, array)
+    while stages and at < nbytes and stage(transfer, array, at, min(window, nbytes - at)):
         at += window
     return transfer.of_array(array, at, nbytes - at) if at < nbytes else None
+
+
+cdef bint is_staged(PoolState state, cnp.ndarray array) except -1:
+    """Return whether a write of this array goes through pinned memory, if there is any."""
+    if not state.traits.has_own_memory:
+        return cnp.PyArray_NBYTES(array) <= SMALL_IF_SHARED
+    return (
+        cnp.PyArray_NBYTES(array) <= SMALL
+        or range_of(array) is None
+        or not cnp.PyArray_IS_C_CONTIGUOUS(array)
+    )
 
 
 cdef bint stage(Transfer transfer, cnp.ndarray array, int64_t at, int64_t nbytes) except -1:

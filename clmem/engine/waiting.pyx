@@ -131,7 +131,8 @@ cdef wait_until_retired(PoolState state, Command command, bint raises):
 
 cdef wait(PoolState state, Command command):
     """Wait until `command` has ended. Raise DeviceError if its result is lost."""
-    wait_until_retired(state, command, True)
+    if command.event != NULL:
+        wait_until_retired(state, command, True)
     if command.failure is not None:
         raise failure_error(command.failure)
 

@@ -13,9 +13,6 @@ from ..engine.streams import stream
 from ..errors import ArgumentError
 from .buffer import Buffer
 
-# One round each for the upload, the kernel and the read, and one for the host to be late.
-_DEPTH = 4
-
 
 def map_items(
     engine: Engine, step: Callable[..., object], items: Iterable[object], depth: int | None
@@ -26,15 +23,14 @@ def map_items(
             f"map() needs a Python function as its step, not {type(step).__name__}. "
             "Write one that launches with pool.run, and returns the buffer to read."
         )
-    if depth is None:
-        depth = _DEPTH
-    if not isinstance(depth, numbers.Integral) or isinstance(depth, bool) or depth < 1:
+    is_count = isinstance(depth, numbers.Integral) and not isinstance(depth, bool)
+    if depth is not None and not (is_count and depth >= 1):
         raise ArgumentError(f"map(): depth must be an integer from 1 up, or None, not {depth!r}.")
     try:
         source = iter(items)
     except TypeError as error:
         raise ArgumentError(f"map() needs an iterable of items: {error}.") from error
-    return stream(engine, Buffer, step, _spreads(step), source, min(depth, sys.maxsize))
+    return stream(engine, Buffer, step, _spreads(step), source, min(depth or 0, sys.maxsize))
 
 
 def _spreads(step: Callable[..., object]) -> bool:
