@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import runpy
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -202,25 +201,6 @@ def threads(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
     contenders = {name: functools.partial(together, each) for name, each in steps.items()}
     name = f"{_THREADS} threads, {format_size(nbytes)}"
     return Case(name, contenders, is_right, inputs.renew, 8 * _THREADS)
-
-
-def stream(pool: clmem.Pool, program: cl.Program) -> Case:
-    """The streaming example on two queues, against itself on one."""
-    example = runpy.run_path(str(Path(__file__).resolve().parent.parent / "examples/stream.py"))
-    chunks, results, steps = example["workload"](pool)
-
-    def play(queues: int, count: int) -> Floats:
-        for _ in range(count):
-            example["stream"](pool, chunks, results, queues=queues, steps=steps)
-        return results[-1]
-
-    def renew() -> None:
-        results[-1][-1] = np.nan
-
-    expected = chunks[-1] * float(example["GROWTH"]) ** steps
-    contenders = {"clmem": functools.partial(play, 2), "one queue": functools.partial(play, 1)}
-    name = f"stream, {len(chunks)} x {format_size(chunks[0].nbytes)}"
-    return Case(name, contenders, lambda result: np.allclose(result, expected, rtol=1e-3), renew)
 
 
 def trace(path: Path, rows: int | None, pool: clmem.Pool, program: cl.Program) -> Case:

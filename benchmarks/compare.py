@@ -31,7 +31,6 @@ def all_cases(tiny: bool) -> dict[str, list[Any]]:
         "drift": [partial(cases.loop, size, True) for size in sizes],
         "queues": [partial(cases.two_queues, 4 * KiB if tiny else MiB)],
         "threads": [partial(cases.threads, size) for size in sizes[:1] + sizes[2:3]],
-        "stream": [cases.stream],
         "traces": [partial(cases.trace, path, 6 if tiny else None) for path in traces],
     }
 

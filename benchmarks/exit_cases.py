@@ -7,6 +7,7 @@ the tests run each once.
 import atexit
 import contextlib
 import ctypes
+import itertools
 import os
 import random
 import subprocess
@@ -238,6 +239,42 @@ def daemon_threads_waiting():
         threading.Thread(target=wait, daemon=True).start()
     time.sleep(random.uniform(0.05, 0.2))
     return gate, buffer, pinned
+
+
+@case
+def rounds_and_fetches_in_flight():
+    pool = make_pool(check=False)
+    add, gate = pool.build(SOURCE).add, cl.UserEvent(pool.context)
+
+    def step(x, number):
+        pool.run(add, COUNT, x, 1, wait_for=[gate] if number else None)
+        return x
+
+    chunks = ((np.ones(COUNT, np.int32), number) for number in range(9))
+    results = pool.map(step, chunks, depth=4)
+    assert next(results)[0] == 2
+    future = pool.zeros(COUNT, np.int32).fetch()
+    future.add_done_callback(print)
+    return gate, results, future
+
+
+@case
+def daemon_threads_streaming():
+    pool = make_pool()
+    add = pool.build(SOURCE).add
+
+    def step(x):
+        pool.run(add, COUNT, x, 1)
+        x.fetch().add_done_callback(id)
+        return x
+
+    def consume():
+        for _ in pool.map(step, itertools.repeat(np.ones(COUNT, np.int32))):
+            pass
+
+    for _ in range(2):
+        threading.Thread(target=consume, daemon=True).start()
+    time.sleep(random.uniform(0.05, 0.2))
 
 
 @case

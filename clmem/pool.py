@@ -68,11 +68,8 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         spill: bool = False,
     ) -> None:
         settings.check_queue(queue, device)
-        device_bytes = None if limit is None else parse_size(limit, "limit")
-        host_bytes = settings.checked_host_limit(host_limit)
-        spills = settings.checked_spill(spill)
-        ladder = DeviceLadder(settings.checked_timeout(timeout), spills)
-        engine_type = CheckedEngine if settings.is_checking(check) else Engine
+        given = settings.checked(limit, host_limit, timeout, check, spill)
+        engine_type = CheckedEngine if given.check else Engine
         require_unforked()
         with translating():
             if queue is None:
@@ -80,10 +77,10 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
             engine = engine_type(
                 queue,
                 traits.traits_of(queue.device),
-                ladder,
-                queue.device.global_mem_size if device_bytes is None else device_bytes,
-                host_bytes,
-                spills,
+                DeviceLadder(given.timeout, given.spill),
+                queue.device.global_mem_size if given.limit is None else given.limit,
+                given.host_limit,
+                given.spill,
                 settings.copy_threads(),
             )
         PoolFront.__init__(self, engine, Buffer, convert_and_launch)

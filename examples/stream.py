@@ -1,10 +1,6 @@
-"""Streams chunks through a kernel on two queues, so that one copies while the other computes.
-
-Copies overlap kernels only if they are asynchronous and their host memory is pinned.
-"""
+"""Streams chunks through a kernel with `pool.map`, so that copies overlap with the kernels."""
 
 import argparse
-import itertools
 import time
 
 import numpy as np
@@ -24,38 +20,13 @@ kernel void compound(global const float *x, global float *y, float growth, int s
 GROWTH = np.float32(1.0001)
 
 
-def stream(pool, chunks, results, *, queues, steps):
-    """Fill each of `results` from its chunk, with the chunks taking turns on `queues` queues."""
-    compound = pool.build(SOURCE).compound
-    lanes = [cl.CommandQueue(pool.context, pool.queue.device) for _ in range(queues)]
-    for chunk, result, queue in zip(chunks, results, itertools.cycle(lanes)):
-        # The scope ends with all three commands in flight. The queue's next chunk gets the same
-        # two blocks, and its commands run behind these.
-        with pool.scope() as scope:
-            x = scope.empty(chunk.shape, chunk.dtype, queue=queue)
-            y = scope.empty(chunk.shape, chunk.dtype, queue=queue)
-            x.write_async(chunk)
-            pool.run(compound, chunk.size, x, y, GROWTH, steps)
-            y.read_async(result)
-    pool.finish()
-
-
-def workload(pool):
-    """Return pinned chunks, pinned room for their results, and a number of steps."""
-    # On a large GPU, 4,500 steps take about as long as a 16 MiB chunk's two copies.
-    is_gpu = pool.queue.device.type & cl.device_type.GPU
-    count, size, steps = (16, 1 << 22, 4500) if is_gpu else (8, 1 << 16, 16)
-    values = np.random.default_rng(0).random(size, np.float32)
-    chunks = [pool.host.copy(values + number) for number in range(count)]
-    return chunks, [pool.host.empty(size, np.float32) for _ in chunks], steps
-
-
-def best_time(pool, chunks, results, *, queues, steps):
-    """Return the seconds that the fastest of five runs took."""
+def best_time(pool, step, chunks, depth):
+    """Return the seconds that the fastest of five streams took."""
     times = []
     for _ in range(5):
         started = time.perf_counter()
-        stream(pool, chunks, results, queues=queues, steps=steps)
+        for _ in pool.map(step, chunks, depth=depth):
+            pass
         times.append(time.perf_counter() - started)
     return min(times)
 
@@ -64,17 +35,27 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="multiplications per element")
     args = parser.parse_args()
+
     with clmem.Pool() as pool:
-        chunks, results, steps = workload(pool)
+        # On a large GPU, 4,500 steps take about as long as a 16 MiB chunk's two copies.
+        is_gpu = pool.device.type & cl.device_type.GPU
+        count, size, steps = (32, 1 << 22, 4500) if is_gpu else (8, 1 << 16, 16)
         steps = args.steps or steps
-        one = best_time(pool, chunks, results, queues=1, steps=steps)
-        for result in results:
-            result.fill(np.nan)
-        two = best_time(pool, chunks, results, queues=2, steps=steps)
-    for chunk, result in zip(chunks, results, strict=True):
-        assert np.allclose(result, chunk * float(GROWTH) ** steps, rtol=1e-3)
-    print(f"{len(chunks)} chunks of {chunks[0].nbytes >> 10} KiB, {steps} steps: all correct")
-    print(f"One queue {one * 1e3:.1f} ms, two queues {two * 1e3:.1f} ms: speed-up {one / two:.2f}")
+        values = np.random.default_rng(0).random(size, np.float32)
+        chunks = [values + number for number in range(count)]
+        compound = pool.build(SOURCE).compound
+
+        def step(x):
+            y = pool.empty_like(x)
+            pool.run(compound, x.size, x, y, GROWTH, steps)
+            return y
+
+        for chunk, result in zip(chunks, pool.map(step, chunks), strict=True):
+            assert np.allclose(result, chunk * float(GROWTH) ** steps, rtol=1e-3)
+        print(f"{count} chunks of {values.nbytes >> 10} KiB, {steps} steps: all correct")
+
+        one, many = (best_time(pool, step, chunks, depth) * 1e3 for depth in (1, None))
+        print(f"One at a time {one:.1f} ms, overlapped {many:.1f} ms: speed-up {one / many:.2f}")
 
 
 if __name__ == "__main__":

@@ -27,12 +27,17 @@ def find_device(wanted: object) -> cl.Device:
     """Return the device that is `wanted`, has that index, or has that in its name."""
     if isinstance(wanted, cl.Device):
         return wanted
-    return devices_named(wanted)[0]
+    check_name(wanted, "one of clmem.list_devices(), its index or a part of its name")
+    return _devices_named(wanted)[0]
 
 
-def devices_named(wanted: object) -> list[cl.Device]:
+def devices_to_share(wanted: int | str | None) -> list[cl.Device]:
+    """Return the devices among which a machine's processes are spread."""
+    return choice.equals_of_default(list_devices()) if wanted is None else _devices_named(wanted)
+
+
+def _devices_named(wanted: object) -> list[cl.Device]:
     """Return the device with this index, or the identical ones with this in their name."""
-    check_name(wanted)
     devices = list_devices()
     if not devices:
         raise UnknownDeviceError(f"No OpenCL device can run a kernel. {runtimes.advice()}")
@@ -51,13 +56,10 @@ def devices_named(wanted: object) -> list[cl.Device]:
     return found
 
 
-def check_name(wanted: object) -> None:
+def check_name(wanted: object, choices: str) -> None:
     is_index = isinstance(wanted, numbers.Integral) and not isinstance(wanted, bool)
     if not (is_index or (isinstance(wanted, str) and wanted.strip())):
-        raise ArgumentError(
-            "device must be one of clmem.list_devices(), its index or a part of its name, "
-            f"not {wanted!r}."
-        )
+        raise ArgumentError(f"device must be {choices}, not {wanted!r}.")
 
 
 def _may_be_the_same(first: cl.Device, second: cl.Device) -> bool:

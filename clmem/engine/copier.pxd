@@ -1,10 +1,6 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-cdef enum:
-    # Below this, waking threads costs more than they save.
-    PARALLEL_FROM = 4 << 20
-
 
 @cython.final
 cdef class Copier:

@@ -8,7 +8,9 @@ from .system cimport Signal, free_signal, is_finalizing, new_signal, set_signal,
 
 import threading
 
-cdef int64_t SMALLEST_PIECE = 2 << 20
+# Below this, waking threads costs more than they save.
+cdef int64_t PARALLEL_FROM = 1 << 20
+cdef int64_t SMALLEST_PIECE = 256 << 10
 # A shorter copy is over sooner than another thread could take the GIL and give it back.
 cdef int64_t FREES_GIL_FROM = 256 << 10
 

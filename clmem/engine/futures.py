@@ -71,7 +71,7 @@ class Fetch(Future[NDArray[Any]]):
             return
         with contextlib.suppress(InvalidStateError):
             try:
-                self.set_result(self._read.wait())
+                self.set_result(self._read.result())
             except DeviceError as error:
                 self.set_exception(error.with_traceback(None))
         outstanding.pop(self, None)

@@ -14,7 +14,7 @@ cdef class Read:
     # None if the array is filled already.
     cdef Command command
 
-    cpdef cnp.ndarray wait(self)
+    cpdef cnp.ndarray result(self)
 
 
 cdef Read begin_read(Handle handle, Layout layout, Queue queue, list gates)

@@ -18,14 +18,14 @@ cnp.import_array()
 cdef class Read:
     """It holds no device memory, and does not keep the pool open."""
 
-    cpdef cnp.ndarray wait(self):
+    cpdef cnp.ndarray result(self):
         """Return the array once it is filled. Raise DeviceError if its contents are lost."""
         if self.command is not None:
             wait(self.state, self.command)
         return self.array
 
     def is_over(self):
-        """Return whether `wait` would return or raise at once, as far as the books know."""
+        """Return whether `result` would return or raise at once, as far as the books know."""
         cdef Command command = self.command
         if command is None or command.event == NULL:
             return True

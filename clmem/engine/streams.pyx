@@ -230,7 +230,7 @@ cdef class Round:
 
 cdef arrays_of(outcome):
     if type(outcome) is Read:
-        return (<Read>outcome).wait()
+        return (<Read>outcome).result()
     if isinstance(outcome, tuple):
         return same_kind(outcome, [arrays_of(member) for member in outcome])
     return outcome

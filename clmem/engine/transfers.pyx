@@ -4,7 +4,6 @@ cimport cython
 cimport numpy as cnp
 
 from .allocator cimport ImageType
-from .copier cimport PARALLEL_FROM
 from .heap cimport PinnedRange, range_of
 from .opencl cimport api, check, cl_event, cl_int
 from .operations cimport Operand, Operation, enqueue_nothing
@@ -30,6 +29,8 @@ cdef int64_t SMALL_IF_SHARED = 128 << 10
 # Between these sizes a read into an ordinary array goes through pinned memory.
 cdef int64_t SMALL_READ = 16 << 10
 cdef int64_t LARGEST_STAGED_READ = 256 << 20
+# From this size on, a command for each thread's piece costs less than it gains by starting early.
+cdef int64_t PIECES_FROM = 4 << 20
 # No more than this is staged at once, so that a huge array does not pin its own size.
 cdef int64_t WINDOW = 64 << 20
 # A loop that only writes is made to wait once this much of its data is in flight.
@@ -188,7 +189,7 @@ cdef bint stage(Transfer transfer, cnp.ndarray array, int64_t at, int64_t nbytes
     if pinned is None:
         return False
     try:
-        if nbytes >= PARALLEL_FROM and transfer.first.handle.is_linear():
+        if nbytes >= PIECES_FROM and transfer.first.handle.is_linear():
             pieces = Pieces(transfer, pinned, at)
             state.copier.copy(pinned.address, source, nbytes, pieces)
             command = pieces.last

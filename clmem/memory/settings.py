@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 import sys
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -19,6 +20,16 @@ _SWITCH = dict.fromkeys(("", "0", "false", "no", "off"), False)
 _SWITCH |= dict.fromkeys(("1", "true", "yes", "on"), True)
 
 
+class Settings(NamedTuple):
+    """Those that need no device. A `limit` of None stands for all of its memory."""
+
+    limit: int | None
+    host_limit: int
+    timeout: float
+    check: bool
+    spill: bool
+
+
 def check_queue(queue: object, device: object) -> None:
     if queue is not None and not isinstance(queue, cl.CommandQueue):
         raise ArgumentError(
@@ -29,8 +40,20 @@ def check_queue(queue: object, device: object) -> None:
         raise ArgumentError("Pool() takes a queue or a device, not both. A queue has its device.")
 
 
-def checked_host_limit(value: int | str | None) -> int:
-    return _physical_memory() // 4 if value is None else parse_size(value, "host_limit")
+def checked(
+    limit: int | str | None = None,
+    host_limit: int | str | None = None,
+    timeout: object = 0,
+    check: object = None,
+    spill: object = False,
+) -> Settings:
+    return Settings(
+        None if limit is None else parse_size(limit, "limit"),
+        _physical_memory() // 4 if host_limit is None else parse_size(host_limit, "host_limit"),
+        _checked_timeout(timeout),
+        is_checking(check),
+        _checked_spill(spill),
+    )
 
 
 def _physical_memory() -> int:
@@ -48,7 +71,7 @@ def copy_threads() -> int:
     return min(_MOST_COPY_THREADS, os.cpu_count() or 1)
 
 
-def checked_timeout(timeout: object) -> float:
+def _checked_timeout(timeout: object) -> float:
     if timeout is None:
         return math.inf
     if isinstance(timeout, numbers.Real) and float(timeout) >= 0:
@@ -56,7 +79,7 @@ def checked_timeout(timeout: object) -> float:
     raise ArgumentError(f"timeout must be seconds, or None to wait for ever, not {timeout!r}.")
 
 
-def checked_spill(spill: object) -> bool:
+def _checked_spill(spill: object) -> bool:
     if not isinstance(spill, bool | np.bool_ | int) or spill not in (True, False):
         raise ArgumentError(f"spill must be True or False, not {spill!r}.")
     return bool(spill)

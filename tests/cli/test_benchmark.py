@@ -74,3 +74,9 @@ def test_the_profile_of_views_runs():
     run = python(ROOT / "benchmarks/views.py", "--rounds", 2)
     assert run.returncode == 0, run.stderr
     assert "through the host" in run.stdout
+
+
+def test_the_comparison_of_streams_runs():
+    run = python(ROOT / "benchmarks/streams.py", "--sizes", "4KiB", "--drift", "--rounds", 2)
+    assert run.returncode == 0, run.stderr
+    assert "floor, three queues" in run.stdout

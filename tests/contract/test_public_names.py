@@ -12,14 +12,14 @@ import pytest
 import clmem
 
 HANDLE = """shape ndim dtype size nbytes capacity_bytes queue release read write read_async
-    write_async copy_from"""
+    write_async fetch copy_from"""
 ALLOCATORS = "empty zeros empty_like zeros_like upload pitched image"
 MEMORY_POOL = "allocate free_held stop_holding held_blocks active_blocks managed_bytes active_bytes"
 GEOMETRY, ORDER = "local_size=None, global_offset=None, round_up=False", "queue=None, wait_for=None"
-LIMITS = "limit=None, host_limit=None"
+LIMITS = "device=None, limit=None, host_limit=None"
 CLASSES = {
-    "Pool": f"""{ALLOCATORS} queue context alignment limit host_limit scope build run stats trim
-        finish close on_pressure report record host add_queue {MEMORY_POOL}""",
+    "Pool": f"""{ALLOCATORS} queue context device alignment limit host_limit scope build run map
+        stats trim finish close on_pressure report record host add_queue {MEMORY_POOL}""",
     "Buffer": f"{HANDLE} fill resize borrow reshape view copy item",
     "Pitched": f"{HANDLE} fill pitch",
     "Image": f"{HANDLE} format",
@@ -50,7 +50,7 @@ def public(thing):
 
 def test_the_package_exports_exactly_these_names():
     found = {n for n in public(clmem) if not isinstance(getattr(clmem, n), types.ModuleType)}
-    assert found == set(clmem.__all__) == {*CLASSES, *ERRORS, "install"}
+    assert found == set(clmem.__all__) == {*CLASSES, *ERRORS, "install", "list_devices"}
     assert all(getattr(clmem, name).__doc__ for name in found)
 
 
@@ -91,6 +91,8 @@ def test_statistics_have_these_fields():
         (clmem.Pool.build, "self, source, options=()"),
         (clmem.Pool.trim, "self, keep=0"),
         (clmem.Pool.run, f"self, kernel, global_size, *args, {GEOMETRY}, {ORDER}"),
+        (clmem.Pool.map, "self, step, items, *, depth=None"),
+        (clmem.Buffer.fetch, f"self, *, {ORDER}"),
         (clmem.Buffer.write, f"self, array, *, {ORDER}"),
         (clmem.Buffer.read, f"self, out=None, *, {ORDER}"),
         (clmem.Buffer.fill, f"self, value, *, {ORDER}"),

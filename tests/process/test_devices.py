@@ -3,9 +3,6 @@
 import argparse
 import gc
 import os
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +13,8 @@ from clmem import devices
 from clmem.cli import info
 from clmem.devices import choice, runtimes
 from clmem.errors import DeviceError
+
+from .conftest import needs_pocl, run
 
 PICK = """
 from clmem import devices
@@ -28,26 +27,8 @@ except DeviceError as error:
     print("DeviceError:", error)
 """
 WITHOUT_EXTRA = "runtimes.cpu_extra_library = lambda: None"
-POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 
 needs_extra = pytest.mark.skipif(not runtimes.cpu_extra_library(), reason="needs the cpu extra")
-needs_pocl = pytest.mark.skipif(not POCL_ICD.exists(), reason="needs the system's PoCL")
-
-
-def run(code, environment):
-    result = subprocess.run(
-        [sys.executable, "-c", code],
-        env={**environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=100,
-    )
-    errors = result.stderr
-    if "POCL_EXTRA_BUILD_FLAGS" in environment:  # The broken compiler's own words.
-        errors = errors.replace("1 error generated.\n", "")
-    assert (result.returncode, errors) == (0, "")
-    return result.stdout.strip()
 
 
 def pick(environment, before=""):
@@ -60,24 +41,6 @@ def device(monkeypatch):
     chosen = devices.default_device()
     monkeypatch.setattr(choice, "_chosen", {})
     return chosen
-
-
-@pytest.fixture
-def no_driver(tmp_path):
-    if sys.platform != "linux":
-        pytest.skip("only Linux's loaders can be told to see no driver")
-    unset = ("OCL_ICD_FILENAMES", "PYOPENCL_CTX")
-    kept = {name: value for name, value in os.environ.items() if name not in unset}
-    environment = {**kept, "OCL_ICD_VENDORS": str(tmp_path)}
-    if run("from clmem.devices.choice import _listed; print(len(_listed()))", environment) != "0":
-        pytest.skip("a driver is preloaded, or bundled with pyopencl")
-    return environment
-
-
-@pytest.fixture
-def pocl(no_driver, tmp_path):
-    (tmp_path / "pocl.icd").write_text(POCL_ICD.read_text())
-    return no_driver
 
 
 @pytest.fixture
