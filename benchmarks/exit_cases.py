@@ -265,7 +265,7 @@ def daemon_threads_streaming():
 
     def step(x):
         pool.run(add, COUNT, x, 1)
-        x.fetch().add_done_callback(id)
+        x.fetch().add_done_callback(lambda _: time.sleep(0.002))
         return x
 
     def consume():

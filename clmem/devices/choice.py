@@ -125,18 +125,13 @@ def _selector() -> str:
 
 def _listed() -> dict[cl.Device, str]:
     """Every device, with its selector. Loaders and drivers report "none" as an error."""
-    drivers = []
+    listed = {}
     with contextlib.suppress(cl.Error):
-        for number, platform in enumerate(cl.get_platforms()):
+        for platform_index, platform in enumerate(cl.get_platforms()):
             with contextlib.suppress(cl.Error):
-                devices = platform.get_devices()
-                drivers.append((-len(devices), platform.name, platform.version, number, devices))
-    # The loader's own order follows that of the files in a folder.
-    return {
-        device: f"{number}:{index}"
-        for *_, number, devices in sorted(drivers)
-        for index, device in enumerate(devices)
-    }
+                for index, device in enumerate(platform.get_devices()):
+                    listed[device] = f"{platform_index}:{index}"
+    return listed
 
 
 def _matching(selector: str, listed: dict[cl.Device, str]) -> list[cl.Device]:

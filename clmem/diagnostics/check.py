@@ -81,9 +81,9 @@ class CheckedEngine(Engine):
         self._inspector.review(self)
         return result
 
-    def start_read(self, handle: Handle, queue: Any, wait_for: Any, overlaps: bool = False) -> Read:
+    def begin_read(self, handle: Handle, queue: Any, wait_for: Any) -> Read:
         _require_written(handle, "The buffer that is read")
-        return super().start_read(handle, queue, wait_for, overlaps)
+        return super().begin_read(handle, queue, wait_for)
 
     def transfer(
         self, handle: Handle, array: Any, queue: Any, wait_for: Any, to_device: bool

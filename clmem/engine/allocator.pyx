@@ -77,7 +77,7 @@ cdef class Allocator:
                 self.returns.fence()
             self.tracker.retire_all()
             block = self.free_block(request, most)
-            if block is None and not request.queue.is_paced:
+            if block is None:
                 block = self.piled_up_block(request, most)
         return None if block is None else self.hand_out(block, request)
 
@@ -96,6 +96,8 @@ cdef class Allocator:
         cdef FreeList busy
         cdef DeviceBlock block
         for busy in (request.queue.busy_elsewhere, self.inventory.busy_lent):
+            if busy.count <= request.queue.allowed_busy:
+                continue
             block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
             if block is not None and self.cache.is_piling_up(busy, block, block.is_lent):
                 return block

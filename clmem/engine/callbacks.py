@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable
 
-# Guards `_calls`. Reentrant, because a finalizer may complete a future at any point.
+# Guards the two below. Reentrant, because a finalizer may complete a future at any point.
 _lock = threading.RLock()
-# The first is running. While there is one, so is the thread.
 _calls: deque[Callable[[], object]] = deque()
+_runner: threading.Thread | None = None
 
 
 def call_in_background(call: Callable[[], object]) -> None:
+    global _runner
     with _lock:
         _calls.append(call)
-        if _calls[0] is not call:
+        if _runner is not None and _runner.is_alive():
             return
-    try:
-        # No daemon, so that the exit does not cut off a callback that is saving its result.
-        threading.Thread(target=_run, name="clmem-callbacks", daemon=False).start()
-    except RuntimeError:  # Some Pythons start no thread once the exit has begun.
-        _run()
+        _runner = threading.Thread(target=_run, name="clmem-callbacks", daemon=True)
+        try:
+            _runner.start()
+            return
+        except RuntimeError:  # Some Pythons start no thread once the exit has begun.
+            _runner = threading.current_thread()
+    _run()
 
 
 def _run() -> None:
-    has_more = True
-    while has_more:
+    while call := _next_call():
         with contextlib.suppress(BaseException):  # Such as SystemExit: the others must still run.
-            _calls[0]()
-        with _lock:
-            ended = _calls.popleft()
-            has_more = bool(_calls)
-        del ended  # Not under the lock: it may run finalizers.
+            call()
+        del call  # Not under the lock: it may run finalizers.
+
+
+def _next_call() -> Callable[[], object] | None:
+    global _runner
+    with _lock:
+        if _runner is not threading.current_thread():  # Ctrl-C had cut its start short.
+            return None
+        if not _calls:
+            _runner = None
+        return _calls.popleft() if _calls else None
+
+
+@atexit.register
+def _wait_for_those_due() -> None:
+    """One may be saving its result. Later ones must not count: a daemon may add them for ever."""
+    runner = _runner
+    if runner is not None and runner.is_alive():
+        have_run = threading.Event()
+        call_in_background(have_run.set)
+        have_run.wait()

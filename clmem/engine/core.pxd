@@ -18,7 +18,7 @@ cdef class Engine:
         self, cls, shape, dtype, queue, int64_t pitch=*, ImageType image=*, int64_t least=*
     )
     cpdef upload(self, cls, value, dtype, queue)
-    cpdef Read start_read(self, Handle handle, queue, wait_for, bint overlaps=*)
+    cpdef Read begin_read(self, Handle handle, queue, wait_for)
     cpdef launch(
         self, kernel, global_size, tuple arguments, local_size, global_offset, bint round_up, queue,
         wait_for, keep=*,

@@ -12,7 +12,7 @@ from .layouts cimport layout_like, layout_of
 from .operations cimport Fill, gates_of, queue_of
 from .ordering cimport DeviceBlock
 from .pinning cimport allocate_pinned
-from .reads cimport begin_read
+from .reads cimport new_read
 from .system cimport is_finalizing, is_forked, wake_worker
 from .tracker cimport failure_error
 from .transfers cimport as_array, assign, receive, send, start_transfer
@@ -119,20 +119,14 @@ cdef class Engine:
                 layout = matching_layout(handle, out, "read()", True)
         return result
 
-    cpdef Read start_read(self, Handle handle, queue, wait_for, bint overlaps=False):
-        """Enqueue a read into a new array: if it `overlaps`, on the queue for those of streams."""
+    cpdef Read begin_read(self, Handle handle, queue, wait_for):
+        """Enqueue a read into a new array, with no flush."""
         cdef list gates = gates_of(self.state, wait_for, "fetch()")
-        cdef Queue source = self.state.stream_queue(False) if overlaps else queue_of(handle, queue)
-        while True:
-            require_alive(handle)
-            try:
-                return begin_read(handle, handle.layout, source, gates)
-            except ResizedError:
-                pass
+        return new_read(handle, queue_of(handle, queue), gates)
 
     def fetch(self, Handle handle not None, queue, wait_for):
         """Start a read into a new array, and return its future."""
-        read = self.start_read(handle, queue, wait_for)
+        read = self.begin_read(handle, queue, wait_for)
         future = futures.Fetch(read, not self.state.traits.calls_back_promptly)
         # On a simulator, or with no worker, no other thread could complete it.
         if read.is_over() or self.state.traits.is_simulator or not worker.is_running():

@@ -39,7 +39,10 @@ class Fetch(Future[NDArray[Any]]):
     def result(self, timeout: float | None = None) -> NDArray[Any]:
         if timeout is None:
             self._complete()
-        return super().result(timeout)
+        try:
+            return super().result(timeout)
+        finally:
+            del self  # The future holds its error, whose traceback holds this frame.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if timeout is None:
@@ -62,7 +65,10 @@ class Fetch(Future[NDArray[Any]]):
             loop, has_ended = asyncio.get_running_loop(), asyncio.Event()
             super().add_done_callback(wake)  # Not behind the user's callbacks.
             yield from has_ended.wait().__await__()
-        return self.result()
+        try:
+            return self.result()
+        finally:
+            del self
 
     def _complete(self) -> None:
         """Wait for the read. Any thread may, and the first to see its end sets the outcome."""

@@ -44,6 +44,7 @@ cdef class Handle:
     cdef str epitaph
 
     cdef let_go(self)
+    cdef end_saying(self, str epitaph)
     cdef end(self)
     cdef void adopt(self, DeviceBlock block) noexcept
     cdef void share(self, DeviceBlock block, region=*) noexcept

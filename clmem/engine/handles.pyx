@@ -99,6 +99,12 @@ cdef class Handle:
             self.epitaph = self._engine.epitaph(self)
         self.end()
 
+    cdef end_saying(self, str epitaph):
+        """Release it for the user, whose own lines would not explain that."""
+        if not self.is_released:
+            self.let_go()
+            self.epitaph = epitaph
+
     cdef end(self):
         cdef DeviceBlock block = self.block
         self.is_released, self.block = True, None

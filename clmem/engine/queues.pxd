@@ -57,13 +57,13 @@ cdef class Queue:
     cdef Command last_marker
     # Whether it has been put behind the earlier uses of lent blocks, which a driver may refuse.
     cdef bint is_ordered
-    # Whether its user bounds how far it runs ahead, so that its requests need take no busy block.
-    cdef bint is_paced
+    # This many busy blocks are no pile-up: they belong to a stream's rounds in flight.
+    cdef Py_ssize_t allowed_busy
 
     cdef void append(self, Command command) noexcept
     cdef void remove(self, Command command) noexcept
     cdef void plan_next_retirement(self) noexcept
-    cdef void mark_paced(self) noexcept
+    cdef void allow_busy_blocks(self, Py_ssize_t count) noexcept
     cdef flush(self)
     cdef bint is_dropped(self) except -1
     cdef void release(self, double grace) noexcept

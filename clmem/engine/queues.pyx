@@ -97,8 +97,8 @@ cdef class Queue:
         # Out of order, the sweep from end to end is paid for by doubling the backlog.
         self.retire_above = (self.count if self.in_order else 2 * self.count) + BATCH
 
-    cdef void mark_paced(self) noexcept:
-        self.is_paced = True
+    cdef void allow_busy_blocks(self, Py_ssize_t count) noexcept:
+        self.allowed_busy = count
 
     cdef flush(self):
         if self.count and not self.is_flushed and self.queue != NULL:

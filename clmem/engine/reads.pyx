@@ -3,13 +3,19 @@
 cimport cython
 cimport numpy as cnp
 
+from .handles cimport require_alive
+from .heap cimport PinnedRange, range_of
 from .host_copies cimport contents_of
-from .opencl cimport set_callback
+from .layouts cimport Layout
+from .opencl cimport describe_status, set_callback
 from .system cimport set_signal, worker_hurry
+from .tracker cimport failure_error
 from .transfers cimport assign, new_result, start_read
 from .waiting cimport wait
 
 import numpy as np
+
+from ..errors import DeviceError, ResizedError
 
 cnp.import_array()
 
@@ -20,21 +26,27 @@ cdef class Read:
 
     cpdef cnp.ndarray result(self):
         """Return the array once it is filled. Raise DeviceError if its contents are lost."""
+        if self.failed_status:
+            raise failure_error(describe_status(self.failed_status))
         if self.command is not None:
             wait(self.state, self.command)
         return self.array
 
     def is_over(self):
-        """Return whether `result` would return or raise at once, as far as the books know."""
+        """Return whether `result` is known to return or raise at once."""
         cdef Command command = self.command
         if command is None or command.event == NULL:
             return True
-        if command.gates is None and command.after is None:
+        if command.queue.in_order and command.gates is None and command.after is None:
             return False
         self.state.lock.acquire()
         try:
+            # A look at an out-of-order queue does not reach all of its commands.
+            if self.state.tracker.retire_through(command):
+                return True
             # NVIDIA passes a failure on to the commands that wait for it only later.
-            return command.event == NULL or command.failed_status() != 0
+            self.failed_status = command.failed_status()
+            return self.failed_status != 0
         finally:
             self.state.unlock()
 
@@ -54,9 +66,32 @@ cdef class Read:
         finally:
             self.state.unlock()
 
+    cdef int64_t pinned_bytes(self) except -1:
+        cdef PinnedRange pinned = range_of(self.array)
+        return 0 if pinned is None else pinned.capacity
 
-cdef Read begin_read(Handle handle, Layout layout, Queue queue, list gates):
-    """Enqueue a read of a checked handle, with no flush."""
+    cdef unpin(self):
+        try:
+            self.result()
+        except DeviceError:  # It is raised again in its turn.
+            if self.command.event != NULL and not self.is_over():
+                raise
+        cdef cnp.ndarray moved = np.empty_like(self.array)
+        assign(self.state.copier, moved, self.array)
+        self.array = moved
+
+
+cdef Read new_read(Handle handle, Queue queue, list gates):
+    """Enqueue a read, with no flush."""
+    while True:
+        require_alive(handle)
+        try:
+            return read_with_layout(handle, handle.layout, queue, gates)
+        except ResizedError:
+            pass
+
+
+cdef Read read_with_layout(Handle handle, Layout layout, Queue queue, list gates):
     cdef Read read = Read.__new__(Read)
     cdef cnp.ndarray contents = contents_of(handle, layout) if gates is None else None
     read.state = handle.state
@@ -68,3 +103,14 @@ cdef Read begin_read(Handle handle, Layout layout, Queue queue, list gates):
         if layout.nbytes:
             read.command = start_read(handle, layout, queue, read.array, gates)
     return read
+
+
+def unpin_undelivered(PoolState state not None, int64_t nbytes):
+    """Move streams' results to ordinary memory, if that may make room. Return whether any moved."""
+    cdef list reads = [read for read in list(state.undelivered) if (<Read>read).pinned_bytes()]
+    cdef int64_t held = sum([(<Read>read).pinned_bytes() for read in reads])
+    if state.heap.live - held + nbytes > state.heap.limit:
+        return False
+    for read in reads:
+        (<Read>read).unpin()
+    return bool(reads)

@@ -46,16 +46,19 @@ cdef class PoolState:
     # Made at first use.
     cdef Queue _private_queue
     cdef Queue _restore_queue
-    cdef Queue _upload_queue
-    cdef Queue _download_queue
     cdef Queue _other_pools
+    # Those that no stream has now.
+    cdef list _stream_queues
+    # The reads of streams whose arrays the user has not been given yet. The GIL guards this.
+    cdef set undelivered
 
     cdef unlock(self)
     cpdef require_open(self)
     cdef Queue queue_for(self, wrapper)
     cdef Queue private_queue(self)
     cdef Queue restore_queue(self)
-    cdef Queue stream_queue(self, bint to_device)
+    cdef Queue take_stream_queue(self)
+    cdef put_back_stream_queue(self, Queue queue)
     cdef Queue other_pools(self)
     cdef Queue create_queue(self)
     cdef DeviceBlock allocate(self, Request request)

@@ -35,6 +35,7 @@ cdef class PoolState:
         self.limit, self.host_limit = limit, host_limit
         self.engine, self.lock = weakref.ref(engine), Lock()
         self.is_checked, self.spills, self.waiters = guard > 0, spills, []
+        self._stream_queues, self.undelivered = [], set()
         self.cache = Cache(limit, traits.largest_allocation)
         self.inventory = Inventory(self.cache, spills)
         self.tracker = Tracker(self.inventory)
@@ -101,18 +102,23 @@ cdef class PoolState:
             self._restore_queue = self.create_queue()
         return self._restore_queue
 
-    cdef Queue stream_queue(self, bint to_device):
-        """Return a queue for the copies of streams, which may wait for the user's commands."""
+    cdef Queue take_stream_queue(self):
+        """Return an empty queue for the copies of one stream."""
+        cdef Queue queue
         self.lock.acquire()
         try:
-            if to_device and self._upload_queue is None:
-                self._upload_queue = self.create_queue()
-                self._upload_queue.mark_paced()
-            if not to_device and self._download_queue is None:
-                self._download_queue = self.create_queue()
+            for queue in reversed(list(self._stream_queues)):
+                self.tracker.retire(queue)
+                if not queue.count:
+                    self._stream_queues.remove(queue)
+                    return queue
+            return self.create_queue()
         finally:
             self.unlock()
-        return self._upload_queue if to_device else self._download_queue
+
+    cdef put_back_stream_queue(self, Queue queue):
+        """This takes no lock."""
+        self._stream_queues.append(queue)
 
     cdef Queue other_pools(self):
         """Return where other pools' commands on this one's blocks are tracked. Needs the lock."""

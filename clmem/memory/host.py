@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..engine import books
 from ..engine.core import Engine
 from ..engine.host_copies import unpin
+from ..engine.reads import unpin_undelivered
 from ..engine.transfers import as_array
 from ..errors import OutOfMemoryError
 from ..layout import Shape, checked_layout
@@ -108,6 +109,9 @@ class _HostShortage(Shortage[NDArray[Any]]):
         books.flush(self._engine.state)
         self._engine.state.refresh_pinned()
         return self._heap.pending_would_make_room(self.nbytes)
+
+    def last_resort(self) -> bool:
+        return unpin_undelivered(self._engine.state, self.nbytes)
 
     def error(self) -> OutOfMemoryError:
         heap, nbytes = self._heap, self.nbytes

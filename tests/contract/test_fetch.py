@@ -65,6 +65,19 @@ def test_it_completes_with_no_further_call(held):
     assert_array_equal(future.result(0), DATA)
 
 
+def test_it_does_not_wait_behind_held_fetches_on_an_out_of_order_queue(
+    pool, make_queue, make_gate, monkeypatch
+):
+    monkeypatch.setattr("clmem.engine.worker._POLL_SECONDS", 5)
+    gate, buffer = make_gate(), pool.upload(DATA, queue=make_queue(out_of_order=True))
+    pool.finish()
+    held = [buffer.fetch(wait_for=[gate]) for _ in range(200)]
+    if "NVIDIA" not in pool.device.platform.name:  # Its out-of-order queues keep the order.
+        assert_array_equal(buffer.fetch().result(10), DATA)
+    open_gate(gate)
+    assert not futures.wait(held, 30).not_done
+
+
 @pytest.mark.parametrize("call", ["finish", "close"])
 def test_it_is_done_once_the_pool_has_waited(pool, held, call):
     gate, future = held

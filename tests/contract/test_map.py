@@ -1,7 +1,10 @@
 """`pool.map` gives results in order, with rounds overlapped, and leaves nothing behind."""
 
 import collections
+import gc
 import itertools
+import pathlib
+import weakref
 from concurrent import futures
 
 import numpy as np
@@ -15,6 +18,7 @@ from ..kinds import DATA, kind_named
 from ..support import SOURCE, KiB, MiB, eventually, open_gate
 from ..survival import assert_all_returns, collector_off, must_not_wait_for, start
 from ..table import REAL, intercept
+from ..watching import watch_calls
 
 # Counts of int32. On any device the first is staged, and the second may get queues of its own.
 SMALL, LARGE = KiB, 64 * KiB
@@ -192,6 +196,19 @@ def test_tuples_go_in_and_out(pool):
     assert resident.read()[3] == 3
 
 
+def test_labels_pass_through_and_a_record_of_a_refilled_array_is_copied(pool):
+    records, path = np.zeros(1, [("id", np.int32)]), pathlib.Path("chunk")
+
+    def source():
+        for records["id"] in range(4):
+            yield records[0], path
+
+    results = list(pool.map(lambda item: item, source(), depth=4))
+    assert [(record["id"], label) for record, label in results] == [(n, path) for n in range(4)]
+    with pytest.raises(clmem.ArgumentError, match="cannot upload dict"):
+        list(pool.map(print, [{"x": np.ones(1)}]))
+
+
 def test_a_step_with_one_parameter_gets_the_whole_tuple(pool):
     ((second, first),) = pool.map(lambda pair: pair[::-1], [([1, 2], np.eye(2).T[::-1])])
     assert (first.tolist(), second.tolist()) == ([1, 2], [[0, 1], [1, 0]])
@@ -216,8 +233,10 @@ def test_uploads_are_released_and_what_the_step_returns_is_not(pool, count):
     assert values_of(pool.map(step, chunks(6, count))) == [1, 2, 3, 4, 5, 6]
     assert pool.stats().requested_bytes == total.nbytes
     for x in given:
-        with pytest.raises(clmem.ReleasedError):
+        with pytest.raises(clmem.ReleasedError, match="To keep one, copy"):
             x.read()
+    with pytest.raises(clmem.ReleasedError, match="What the step of map"):
+        list(pool.map(lambda x: x.release() or x, chunks(1, count)))
 
 
 def test_a_step_that_returns_nothing_is_paced_by_its_commands(make_pool, make_gate):
@@ -238,6 +257,82 @@ def test_a_limit_that_holds_one_round_is_enough(make_pool, count, rounds, host_r
     pool = make_pool(limit=int(rounds * 8 * count), host_limit=host_rounds * 8 * count)
     assert values_of(pool.map(adding(pool), chunks(12, count), depth=8)) == list(range(1, 13))
     assert pool.stats().peak_reserved_bytes <= pool.limit
+
+
+@pytest.mark.parametrize("limit", ["limit", "host_limit"])
+def test_a_tight_limit_keeps_fewer_rounds_in_flight(staged, make_pool, make_gate, limit):
+    pool, gate = make_pool(check=False, **{limit: 16 * LARGE}), make_gate()
+    step = adding(pool, [None, gate])
+    results = pool.map(step, chunks(9, LARGE), depth=8)
+    with must_not_wait_for(gate):
+        first = next(results).copy()
+    assert 1 < step.calls <= 4
+    open_gate(gate)
+    assert values_of([first, *results]) == list(range(1, 10))
+
+
+def test_results_in_flight_give_way_to_a_source_that_needs_pinned_memory(staged, make_pool):
+    pool, counts = make_pool(host_limit=MiB + 32 * KiB), [16 * KiB, 256 * KiB] * 3
+    source = (pool.host.copy(np.full(count, count, np.int32)) for count in counts)
+    assert list(map(np.max, pool.map(lambda x: x, source, depth=4))) == counts
+
+
+def test_uploads_do_not_pile_up_behind_a_queue_that_no_result_waits_for(
+    staged, make_pool, make_queue, make_gate
+):
+    pool, queue, gate = make_pool(check=False), make_queue(), make_gate()
+    add = pool.build(SOURCE).add
+
+    def step(x):
+        pool.run(add, LARGE, x, 1, queue=queue, wait_for=[gate])
+
+    consumer = start(list, pool.map(step, chunks(60, LARGE), depth=3))
+    futures.wait([consumer], 0.5)
+    assert pool.stats().driver_allocations < 20
+    open_gate(gate)
+    assert len(consumer.result(30)) == 60
+
+
+def test_a_deep_stream_s_uploads_take_no_block_from_a_held_kernel(make_pool, make_gate):
+    pool, gate = make_pool(check=False), make_gate()
+    step = adding(pool, [gate])
+    consumer = start(values_of, pool.map(step, map(pool.host.copy, chunks(20, LARGE)), depth=12))
+    assert eventually(lambda: step.calls == 12)
+    open_gate(gate)
+    assert consumer.result(30) == list(range(1, 21))
+
+
+def test_a_stuck_round_holds_up_no_other_stream(make_pool, make_queue, make_gate):
+    pool, queue, gate = make_pool(check=False), make_queue(), make_gate()
+
+    def step(number):
+        y = pool.empty(LARGE, np.int32, queue=queue)
+        y.fill(number, wait_for=[gate] if number else None)
+        return y
+
+    next(pool.map(step, range(4), depth=4))
+    with must_not_wait_for(gate):
+        assert values_of(pool.map(lambda x: x, chunks(5, LARGE), depth=4)) == [0, 1, 2, 3, 4]
+
+
+def test_streams_in_turn_use_the_same_queues(make_pool):
+    pool = make_pool(check=False)
+    list(pool.map(lambda x: x, chunks(4, LARGE), depth=4))
+    with watch_calls("clCreateCommandQueue") as calls:
+        list(pool.map(lambda x: x, chunks(4, LARGE), depth=4))
+    assert calls == []
+
+
+def test_a_half_used_stream_in_a_cycle_with_its_pool_is_collected(make_queue):
+    class Program:
+        def __init__(self):
+            self.pool = clmem.Pool(make_queue())
+            self.pool.on_pressure(lambda _: self)
+            self.results = self.pool.map(lambda x: x, chunks(9, SMALL))
+            next(self.results)
+
+    program = weakref.ref(Program())
+    assert eventually(lambda: gc.collect() >= 0 and program() is None)
 
 
 def test_a_round_that_cannot_fit_fails_in_its_turn(make_pool):
@@ -325,8 +420,11 @@ def test_rounds_in_flight_outlast_their_pool_and_no_new_one_starts(pool):
 
 def test_check_mode_names_a_result_that_nothing_wrote(make_pool):
     pool = make_pool(check=True)
+    items = zip(chunks(4, LARGE), itertools.count())
+    results = pool.map(lambda x, n: pool.empty_like(x) if n == 3 else x, items, depth=4)
+    assert values_of(itertools.islice(results, 3)) == [0, 1, 2]
     with pytest.raises(clmem.UninitializedError):
-        list(pool.map(pool.empty_like, chunks(1, LARGE)))
+        next(results)
 
 
 @pytest.mark.parametrize("depth", [0, -1, 1.5, True, "2"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+IMPORT_PATH = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 needs_pocl = pytest.mark.skipif(not POCL_ICD.exists(), reason="needs the system's PoCL")
 
@@ -14,7 +15,7 @@ needs_pocl = pytest.mark.skipif(not POCL_ICD.exists(), reason="needs the system'
 def run(code, environment):
     result = subprocess.run(
         [sys.executable, "-c", code],
-        env={**environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env={**environment, **IMPORT_PATH},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

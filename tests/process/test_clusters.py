@@ -9,7 +9,7 @@ import pytest
 import clmem
 
 from ..support import ROOT, python
-from .conftest import needs_pocl, run
+from .conftest import IMPORT_PATH, needs_pocl, run
 
 CLUSTER = """
 import pytest
@@ -45,6 +45,15 @@ with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         client.wait_for_workers(2)
         assert sorted(on_each().values()) == sorted(first.values())
 
+    before = on_each()
+    client.register_plugin(PoolPlugin(limit="1 MiB"))
+    assert on_each() == client.run(describe) == before
+
+    on_each(lambda: get_pool().close())
+    with pytest.raises(clmem.ClosedError, match="A task has closed"):
+        on_each()
+
+    client.register_plugin(PoolPlugin())
     on_each(keep_pool)
     client.register_plugin(PoolPlugin(device=1, limit=4096))
     assert list(on_each().values()) == [(1, 4096)] * 2
@@ -55,6 +64,11 @@ with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         client.register_plugin(PoolPlugin(device="no such card"))
     with pytest.raises(clmem.DeviceError, match="no pool: device='no such card'"):
         on_each()
+
+for processes in (True, False):
+    cluster = LocalCluster(n_workers=2, processes=processes, plugins=[PoolPlugin()], **options)
+    with cluster, Client(cluster) as client:
+        assert sorted(device for device, _ in on_each().values()) == [0, 1]
 print("passed")
 """
 
@@ -102,7 +116,7 @@ def test_the_mpi_example_runs(two_devices):
     open_mpi = ["ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"]
     result = subprocess.run(
         ["mpiexec", "-n", "2", sys.executable, ROOT / "examples/mpi_ranks.py"],
-        env={**two_devices, **{f"OMPI_{name}": "1" for name in open_mpi}, "PYTHONPATH": ROOT},
+        env={**two_devices, **IMPORT_PATH, **{f"OMPI_{name}": "1" for name in open_mpi}},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

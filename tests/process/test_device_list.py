@@ -48,11 +48,10 @@ def machine(monkeypatch):
     return install
 
 
-def test_the_list_is_best_first_whatever_the_loader_s_order(machine):
-    drivers = [OTHER_CPU, INTEL, POCL, CUDA]
-    for order in (drivers, drivers[::-1]):
-        machine(*order)
-        assert clmem.list_devices() == [*CUDA, *INTEL, POCL[0]]
+def test_the_list_is_best_first_and_starts_with_the_default(machine):
+    machine(OTHER_CPU, INTEL, CUDA, POCL)
+    assert clmem.list_devices() == [*CUDA, *INTEL, *OTHER_CPU]
+    assert choice.default_device() == CUDA[0]
 
 
 def test_a_broken_driver_gives_way_to_another_for_the_same_hardware(machine):

@@ -12,10 +12,11 @@ import pyopencl as cl
 import pytest
 
 import clmem
+from clmem.engine.callbacks import call_in_background
 
 from ..contract.test_map import LARGE, SMALL, adding, chunks, sizes, values_of
 from ..isolated import isolated
-from ..support import MiB, open_gate
+from ..support import MiB, eventually, open_gate, run_program
 from ..survival import assert_all_returns, collector_off, intrusion
 
 
@@ -53,8 +54,20 @@ def test_a_failed_command_completes_its_future_with_no_further_call():
     future = buffer.fetch()
     gate.set_status(-5)
     assert futures.wait([future], 20).done
-    with pytest.raises(clmem.DeviceError, match="failed"):
-        future.result()
+    buffer.release()
+
+    def use(future):
+        _held = pool.empty(SMALL, np.int32)
+        try:
+            future.result()
+        finally:
+            del future
+
+    with collector_off():
+        with pytest.raises(clmem.DeviceError, match="failed"):
+            use(future)
+        del future
+        assert eventually(lambda: pool.stats().live_bytes == 0)
 
 
 @sizes
@@ -115,3 +128,31 @@ def test_ctrl_c_at_any_step_of_a_stream_or_a_fetch_leaves_the_pool_sound(make_po
             if not reached:
                 break
     assert step > 20
+
+
+def test_ctrl_c_while_a_callback_is_handed_over_does_not_stop_later_ones():
+    def interrupt():
+        raise KeyboardInterrupt
+
+    for step in itertools.count():
+        with contextlib.suppress(KeyboardInterrupt), intrusion(step, interrupt) as reached:
+            call_in_background(int)
+        has_run = threading.Event()
+        call_in_background(has_run.set)
+        assert has_run.wait(20), reached
+        assert eventually(lambda: all(t.name != "clmem-callbacks" for t in threading.enumerate()))
+        if not reached:
+            break
+    assert step > 2
+
+
+def test_the_exit_waits_for_a_callback_that_is_due():
+    result = run_program("""
+        import time, clmem, pyopencl as cl
+        with clmem.Pool() as pool:
+            gate = cl.UserEvent(pool.context)
+            future = pool.upload([7]).fetch(wait_for=[gate])
+            future.add_done_callback(lambda done: (time.sleep(0.5), print(done.result())))
+            gate.set_status(0)
+    """)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "[7]\n", "")

@@ -10,7 +10,7 @@ from clmem.engine import worker
 from ..model import EFFORT
 from ..support import KiB, eventually, open_gate
 from .test_faults import refusals, try_all
-from .world import World
+from .world import SHARED, World
 
 COUNTS = [64, 48 * KiB, 48 * KiB, 64, 48 * KiB, 40 * KiB, 48 * KiB]
 
@@ -46,6 +46,41 @@ def test_a_stream_has_no_race_and_no_missing_flush(kind, seed):
         memory = pool.host if seed % 2 else np
         counts, depth = random.choice(COUNTS, 12).tolist(), random.choice([None, 3, 6])
         check_stream(world, pool, counts, memory.empty(max(COUNTS), np.int32), depth)
+
+
+def test_the_source_s_array_is_free_again_once_a_step_has_raised(world):
+    world.eagerness = 0
+    with world.pool(check=False) as pool:
+        array = pool.host.zeros(max(COUNTS), np.int32)
+        with pytest.raises(ZeroDivisionError):
+            list(pool.map(lambda x: 1 / 0, [array]))
+        array[:] = 1
+        del array
+        pool.finish()
+        assert world.violations == []
+
+
+def test_rounds_in_flight_run_while_the_consumer_is_away():
+    with World(SHARED) as world, world.pool(check=False) as pool:
+        world.eagerness = 0
+        results = pool.map(lambda x: x, [np.ones(max(COUNTS), np.int32)] * 3, depth=3)
+        next(results)
+        while world.step():
+            pass
+        assert not world.commands
+        results.close()
+
+
+def test_a_refused_look_at_a_later_round_loses_no_result(world):
+    with world.pool(check=False) as pool:
+        world.eagerness = 0
+
+        def source():
+            yield from ([number] for number in range(8))
+            world.calls_until_refusal, world.refusal_code = 1, -30
+
+        assert [result[0] for result in pool.map(lambda x: x, source())] == list(range(8))
+        assert "clGetEventInfo" in world.refused
 
 
 def stream_twice(trouble, kind):
