@@ -2,15 +2,26 @@
 
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.time cimport monotonic
 from libc.string cimport memcpy
 
-from .system cimport Signal, free_signal, is_finalizing, new_signal, set_signal, wait_for_signal
+from .system cimport (
+    Signal,
+    free_signal,
+    is_finalizing,
+    new_signal,
+    set_signal,
+    wait_for_signal,
+    yield_processor,
+)
 
 import threading
 
 # Below this, waking threads costs more than they save.
 cdef int64_t PARALLEL_FROM = 1 << 20
 cdef int64_t SMALLEST_PIECE = 256 << 10
+# A small piece is finished sooner than a caller that went to sleep would wake.
+cdef double SPIN_SECONDS = 200e-6
 # A shorter copy is over sooner than another thread could take the GIL and give it back.
 cdef int64_t FREES_GIL_FROM = 256 << 10
 
@@ -51,8 +62,14 @@ cdef class Helper:
         set_signal(self.has_work)
 
     cdef void finish(self) noexcept:
+        cdef double deadline = monotonic() + SPIN_SECONDS
         with nogil:
-            wait_for_signal(self.is_done, -1)
+            # A thread that is slow to wake loses its piece to the caller.
+            if wait_for_signal(self.has_work, 0):
+                memcpy(self.target, self.source, self.nbytes)
+                return
+            while not wait_for_signal(self.is_done, 0 if monotonic() < deadline else -1):
+                yield_processor()
 
 
 @cython.no_gc
