@@ -1,171 +1,143 @@
-"""Runs real packages with no pool, with pyopencl's MemoryPool and with clmem, and compares them.
+"""Runs real packages with and without `clmem run`, and compares results, time and memory.
 
-    pip install loopy boxtree pyclesperanto-prototype
-    python benchmarks/packages.py [package ...]
+    pip install pyFAI reikna gputools pyclesperanto-prototype loopy boxtree
+    python benchmarks/packages.py [--runs N] [package ...]
 
-Each workload's sizes change from step to step. The exit status is 1 if any result differs.
+The work is in workloads.py, and PYOPENCL_CTX chooses the device. Times and peaks are medians over
+the runs. The peak is the process's resident memory on a CPU, and the memory in use above the idle
+level on an NVIDIA GPU, which nothing else should be using.
+
+The exit status is 1 if any result differs, or if clmem serves under 95% of the bytes that it may.
 """
 
 import argparse
-import gc
-import hashlib
 import importlib.metadata
+import json
+import os
+import re
+import subprocess
 import sys
-import warnings
-from unittest import mock
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+from typing import NamedTuple
 
-import numpy as np
 import pyopencl as cl
-import pyopencl.array as cla
-import pyopencl.tools
+import workloads
 
-import clmem
-from clmem.devices import default_queue
-
-STEPS = 20
-MiB = 1 << 20
-
-
-def sizes(first, last):
-    return [int(size) for size in np.linspace(first, last, STEPS)]
+MIN_SHARE = 0.95
+# Requests that clmem may not serve, which do not count against its share.
+EXEMPT = {"USE_HOST_PTR", "ALLOC_HOST_PTR", "a context of several devices"}
+AMOUNT = r"([\d,]+) requests? for .+? \(([\d,]+) bytes?\)"
+SERVED = re.compile(rf"^clmem: served {AMOUNT}\.$", re.MULTILINE)
+LEFT = re.compile(rf"^clmem: left to the driver {AMOUNT}: (.+)\.$", re.MULTILINE)
+# stdbuf keeps samples from waiting in a buffer, where they would be lost at the end.
+NVIDIA_SMI = "stdbuf -oL nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits -lms 10"
 
 
-def loopy_passes(queue, allocator):
-    """Ten passes, each through a temporary, on a grid that grows."""
-    import loopy
-
-    temporary = loopy.TemporaryVariable("t", shape="n", address_space=loopy.AddressSpace.GLOBAL)
-    kernel = loopy.make_kernel(
-        "{[i, j]: 0 <= i, j < n}",
-        """
-        t[i] = x[i] + x[n - 1 - i]  {id=first}
-        ... gbarrier  {id=between, dep=first}
-        y[j] = (t[j] + x[j] + t[n - 1 - j]) / 5  {dep=between}
-        """,
-        [temporary, ...],
-        lang_version=(2018, 2),
-    )
-    execute, random = kernel.executor(queue.context), np.random.default_rng(0)
-    for size in sizes(500_000, 2_000_000):
-        x = cla.to_device(queue, random.random(size, np.float32), allocator=allocator)
-        for _ in range(10):
-            _, (x,) = execute(queue, x=x, allocator=allocator)
-        yield x.get()
+class Run(NamedTuple):
+    sha256: str
+    seconds: float
+    peak_mib: float
+    stderr: str
 
 
-def boxtree_trees(queue, allocator):
-    """Octrees over a growing cloud of particles."""
-    from boxtree import TreeBuilder
-    from pytools.obj_array import make_obj_array
-
-    build, random = TreeBuilder(queue.context), np.random.default_rng(0)
-    for size in sizes(50_000, 200_000):
-        axes = [cla.to_device(queue, random.normal(size=size), allocator=allocator) for _ in "xyz"]
-        tree, _ = build(queue, make_obj_array(axes), max_particles_in_box=30, allocator=allocator)
-        yield tree.user_source_ids.get(queue)
-        yield tree.box_parent_ids.get(queue)
-        yield tree.box_source_counts_cumul.get(queue)
+def number(text):
+    return int(text.replace(",", ""))
 
 
-def clesperanto_labels(queue, allocator):
-    """Blur, threshold and label images of many sizes. The package takes no allocator."""
-    import pyclesperanto_prototype as cle
-
-    random = np.random.default_rng(0)
-    for side in random.permutation(sizes(300, 700)):
-        image = cle.push(random.random((side, side), np.float32))
-        blurred = cle.gaussian_blur(image, sigma_x=3, sigma_y=3)
-        yield cle.pull(blurred)
-        mask = cle.greater_constant(blurred, constant=0.52)
-        yield cle.pull(cle.connected_components_labeling_box(mask))
+def served(stderr):
+    """Return the requests that clmem served, and their share of the bytes that it may serve."""
+    summary = SERVED.search(stderr)
+    if summary is None:
+        sys.exit(f"{stderr}\n`clmem run` printed no summary.")
+    requests, size = map(number, summary.groups())
+    left = sum(number(size) for _, size, reason in LEFT.findall(stderr) if reason not in EXEMPT)
+    return requests, size / (size + left) if size else 0.0
 
 
-def clesperanto_queue():
-    import pyclesperanto_prototype as cle
-
-    return cle.get_device().queue
-
-
-# By distribution: the workload, and where its queue comes from.
-WORKLOADS = {
-    "loopy": (loopy_passes, default_queue),
-    "boxtree": (boxtree_trees, default_queue),
-    "pyclesperanto-prototype": (clesperanto_labels, clesperanto_queue),
-}
-
-
-def digest(workload, queue, allocator):
-    gc.collect()
-    checksum = hashlib.sha256()
-    for result in workload(queue, allocator):
-        checksum.update(np.ascontiguousarray(result))
-    return checksum.digest()
+def run_python(arguments):
+    command = [sys.executable, *arguments]
+    with tempfile.TemporaryFile("w+") as errors:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as child:
+            stdout = child.stdout.read()
+            _, status, usage = os.wait4(child.pid, 0)
+        errors.seek(0)
+        stderr = errors.read()
+    if status:
+        sys.exit(f"{stderr}\n{' '.join(command)}: exit status {os.waitstatus_to_exitcode(status)}")
+    report = json.loads(stdout.splitlines()[-1])
+    return Run(report["sha256"], report["seconds"], usage.ru_maxrss / 1024, stderr)
 
 
-def with_memory_pool(workload, queue):
-    """Return the results' digest, the peak of reserved bytes, and the driver's allocations."""
-    pool, original = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue)), cla.Array.__init__
-
-    # What `clmem.install` does, so that both pools see the same requests.
-    def construct(array, cq, shape, dtype, order="C", allocator=None, *args, **kwargs):
-        allocator = pool if allocator is None else allocator
-        original(array, cq, shape, dtype, order, allocator, *args, **kwargs)
-
-    with mock.patch.object(cla.Array, "__init__", construct):
-        results = digest(workload, queue, pool)
-    # It gives nothing back until the device is full, so these are its peak and its total.
-    return results, pool.managed_bytes, pool.held_blocks + pool.active_blocks
+def run_sampling_gpu(arguments):
+    with subprocess.Popen(NVIDIA_SMI.split(), stdout=subprocess.PIPE, text=True) as sampler:
+        with ThreadPoolExecutor(1) as reader:
+            try:
+                idle = int(sampler.stdout.readline())
+                peak = reader.submit(max, map(int, sampler.stdout), default=idle)
+                run = run_python(arguments)
+            finally:
+                sampler.terminate()
+    return run._replace(peak_mib=peak.result() - idle)
 
 
-def with_clmem(workload, queue):
-    with clmem.install() as installation:
-        # The first array makes the pool, which the packages that take an allocator are given.
-        cla.empty(queue, 0, np.uint8)
-        with installation.pools[0] as pool:
-            return digest(workload, queue, pool), pool.stats()
-
-
-def compare(name):
-    """Print one package's row, and return whether clmem left its results as they were."""
-    workload, make_queue = WORKLOADS[name]
-    queue = make_queue()
-    expected = digest(workload, queue, None)
-    _, their_peak, their_allocations = with_memory_pool(workload, queue)
-    results, stats = with_clmem(workload, queue)
+def compare(name, run, runs):
+    """Print one package's row, and return whether it passes."""
+    script = [workloads.__file__, name]
+    # The first run fills the kernel caches.
+    expected = run(script).sha256
+    pairs = [(run(script), run(["-m", "clmem", "run", *script])) for _ in range(runs)]
+    plain, pooled = zip(*pairs, strict=True)
+    same = all(each.sha256 == expected for each in plain + pooled)
+    requests, share = min((served(each.stderr) for each in pooled), key=lambda pair: pair[1])
+    seconds = median(each.seconds for each in plain)
     cells = [
         f"{name} {importlib.metadata.version(name)}",
-        "same" if results == expected else "DIFFERENT",
-        f"{stats.allocations:,}",
-        f"{their_peak / MiB:.1f}",
-        f"{stats.peak_reserved_bytes / MiB:.1f}",
-        f"{their_allocations:,}",
-        f"{stats.driver_allocations:,}",
+        "same" if same else "DIFFERENT",
+        f"{requests:,}",
+        f"{share:.1%}",
+        f"{seconds:.2f}",
+        f"{median(each.seconds for each in pooled) / seconds:.2f}",
+        f"{median(each.peak_mib for each in plain):,.0f}",
+        f"{median(each.peak_mib for each in pooled):,.0f}",
     ]
     print("|", " | ".join(cells), "|", flush=True)
-    return results == expected
+    if any(each.sha256 != expected for each in plain):
+        print(f"{name}'s results vary even without clmem.", file=sys.stderr)
+    return same and share >= MIN_SHARE
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("packages", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
-    names = parser.parse_args().packages or list(WORKLOADS)
+    parser.add_argument("packages", nargs="*", help=f"default: {' '.join(workloads.WORKLOADS)}")
+    parser.add_argument("--runs", type=int, default=3, help="pairs of runs (default: 3)")
+    options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    names = options.packages or list(workloads.WORKLOADS)
     for name in names:
-        if name not in WORKLOADS:
+        if name not in workloads.WORKLOADS:
             parser.error(f"there is no workload for {name}")
         try:
             importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             parser.error(f"{name} is missing: pip install {name}")
-    # The packages warn of each other's deprecations.
-    warnings.simplefilter("ignore")
-    print(f"{default_queue().device.name.strip()}, pyopencl {cl.VERSION_TEXT}\n")
+    device = workloads.chosen_device()
+    if device.type & cl.device_type.CPU:
+        run = run_python
+    elif "NVIDIA" in device.vendor and len(device.platform.get_devices()) == 1:
+        run = run_sampling_gpu
+    else:
+        parser.error("memory can be measured only on a CPU, or on a machine's only NVIDIA GPU")
+    print(f"{device.name.strip()}, pyopencl {cl.VERSION_TEXT}\n")
     print(
-        "| Package | Results | Requests | Peak MiB, MemoryPool | Peak MiB, clmem "
-        "| Driver allocations, MemoryPool | Driver allocations, clmem |"
+        "| Package | Results | Requests served | Share of bytes served | Seconds without "
+        "| Time, with / without | Peak MiB without | Peak MiB with |"
     )
-    print("|---|---|---:|---:|---:|---:|---:|")
-    agreements = [compare(name) for name in names]
-    return 0 if all(agreements) else 1
+    print("|---|---|---:|---:|---:|---:|---:|---:|", flush=True)
+    passes = [compare(name, run, options.runs) for name in names]
+    return 0 if all(passes) else 1
 
 
 if __name__ == "__main__":
