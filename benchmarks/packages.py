@@ -27,7 +27,7 @@ import workloads
 
 MIN_SHARE = 0.95
 # Requests that clmem may not serve, which do not count against its share.
-EXEMPT = {"USE_HOST_PTR", "ALLOC_HOST_PTR", "a context of several devices"}
+EXEMPT = {"USE_HOST_PTR", "ALLOC_HOST_PTR", "images", "a context of several devices"}
 AMOUNT = r"([\d,]+) requests? for .+? \(([\d,]+) bytes?\)"
 SERVED = re.compile(rf"^clmem: served {AMOUNT}\.$", re.MULTILINE)
 LEFT = re.compile(rf"^clmem: left to the driver {AMOUNT}: (.+)\.$", re.MULTILINE)

@@ -28,6 +28,18 @@ class BadIndexError(ArgumentError, IndexError):
     """An index was refused, so callers may catch what NumPy would raise."""
 
 
+class RegionError(ArgumentError, cl.LogicError):
+    """A sub-region of a lent buffer was refused, so callers may catch what pyopencl would raise."""
+
+    # pyopencl's own versions of these expect a driver record.
+    code: Any = cl.status_code.INVALID_VALUE
+    routine: Any = "clCreateSubBuffer"
+    what: Any = property(str)
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class ReleasedError(Error, ValueError):
     """A handle was used after its release."""
 

@@ -1,30 +1,34 @@
-"""Run an unchanged Python script with clmem as the allocator of pyopencl's arrays."""
+"""Run an unchanged Python program with its OpenCL memory served by clmem."""
 
 from __future__ import annotations
 
 import argparse
-import builtins
 import contextlib
 import os
 import sys
-import threading
-import types
-from pathlib import Path
 
-from ..diagnostics.check import CheckedEngine
 from ..diagnostics.recording import Recording
-from ..diagnostics.report import summary
 from ..engine.core import Engine
-from ..engine.state import PoolState
-from ..engine.system import is_forked
-from ..errors import ArgumentError, Error
-from ..interop.installation import install
+from ..errors import ArgumentError
+from ..interop.tally import Tally
 from ..pool import observers
+from ..sizes import format_size
+from .script import run_as_main
+from .watch import Outcome, Watch
+from .workers import Workers
+
+_MOST_POOLS = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--check", action="store_true", help="look for writes out of bounds")
     parser.add_argument("--record", metavar="PATH", help="write an allocation trace")
+    parser.add_argument(
+        "--arrays-only", action="store_true", help="serve only arrays that are given no allocator"
+    )
+    parser.add_argument(
+        "-m", dest="is_module", action="store_true", help="run a module, as python -m does"
+    )
     parser.add_argument(
         "command", nargs=argparse.REMAINDER, metavar="script.py ...", help="with its own arguments"
     )
@@ -32,81 +36,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     command = args.command[args.command[:1] == ["--"] :]
-    if not command or not os.path.isfile(script := command[0]):
-        raise ArgumentError(f"There is no script {command[0]!r}." if command else "Name a script.")
-    if args.record and os.path.exists(args.record) and os.path.samefile(args.record, script):
-        raise ArgumentError("--record names the script itself. Give the trace a path of its own.")
+    if not command:
+        raise ArgumentError("Name a module." if args.is_module else "Name a script.")
+    if not args.is_module:
+        _check_script(command[0], args.record)
     if args.check:
         os.environ["CLMEM_CHECK"] = "1"
-    # An engine would keep its pool open, so only those with guards to look at are held.
-    states: list[PoolState] = []
-    checked: list[CheckedEngine] = []
     with contextlib.ExitStack() as cleanup:
-        recording = Recording(args.record) if args.record else None
-        if recording:
-            cleanup.callback(recording.close)
-
-        def observe(engine: Engine) -> None:
-            states.append(engine.state)
-            if isinstance(engine, CheckedEngine):
-                checked.append(engine)
-            if recording:
-                recording.attach(engine.state)
-
-        observers.append(observe)
-        cleanup.callback(observers.remove, observe)
-        cleanup.enter_context(install())
+        if args.record:
+            _record(args.record, cleanup)
+        watch = Watch(not args.arrays_only)
+        workers = cleanup.enter_context(contextlib.closing(Workers(not args.arrays_only, watch)))
         # The script may replace or close sys.stderr.
         stream = sys.stderr
-        status = _run_script(command)
-        if is_forked():
+        status = run_as_main(command, args.is_module)
+        if not workers.is_parent():
             return status
-        problems = [problem for engine in checked if (problem := _last_check(engine))]
+        watch.review()
+        outcomes = [watch.outcome(""), *workers.outcomes()]
+        watch.close()
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
         with contextlib.suppress(OSError, ValueError):
-            print(*problems, *_summary(states), sep="\n", file=stream)
-    return status or int(bool(problems))
+            print(*_summary(outcomes, args.arrays_only), sep="\n", file=stream)
+    return status or int(any(outcome.problems for outcome in outcomes))
 
 
-def _run_script(command: list[str]) -> int:
-    """Run it as ``python`` would, and return the exit status."""
-    path = os.path.abspath(command[0])
-    sys.argv = command
-    sys.path[0] = os.path.dirname(os.path.realpath(path))
-    # Not runpy, which takes the module away again: exit handlers and threads may still need it.
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(module).update(__file__=path, __builtins__=builtins, __cached__=None, __annotations__={})
-    try:
-        code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
-        exec(code, vars(module))
-    except SystemExit as request:
-        if request.code is None or isinstance(request.code, int):
-            return request.code or 0
-        print(request.code, file=sys.stderr)
-        return 1
-    except BaseException as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
-        return 130 if isinstance(error, KeyboardInterrupt) else 1
-    finally:
-        # What the interpreter does next: wait for the script's threads, which may still allocate.
-        threading._shutdown()  # type: ignore[attr-defined]
-    return 0
+def _check_script(script: str, trace: str | None) -> None:
+    if not os.path.isfile(script):
+        raise ArgumentError(f"There is no script {script!r}.")
+    if trace and os.path.exists(trace) and os.path.samefile(trace, script):
+        raise ArgumentError("--record names the script itself. Give the trace a path of its own.")
 
 
-def _last_check(engine: CheckedEngine) -> str | None:
-    """Look at the guards of the buffers that the script held to its end."""
-    try:
-        engine.last_review()
-    except Error as error:
-        return f"clmem: {type(error).__name__}: {error}"
-    return None
+def _record(path: str, cleanup: contextlib.ExitStack) -> None:
+    recording, parent = Recording(path), os.getpid()
+
+    def attach(engine: Engine) -> None:
+        if os.getpid() == parent:
+            recording.attach(engine.state)
+
+    cleanup.callback(recording.close)
+    observers.append(attach)
+    cleanup.callback(observers.remove, attach)
 
 
-def _summary(states: list[PoolState]) -> list[str]:
-    lines = []
-    for state in states:
-        state.refresh()
-        lines += summary(f"clmem: {state.device_name}", state.cache.stats(), state.limit)
-    return lines or ["clmem: the script made no pyopencl arrays and no pools."]
+def _summary(outcomes: list[Outcome], arrays_only: bool) -> list[str]:
+    notes = [problem for outcome in outcomes for problem in outcome.problems]
+    pools = sorted((pool for outcome in outcomes for pool in outcome.pools), key=lambda p: -p[0])
+    notes += ["\n".join(lines) for _, lines in pools[:_MOST_POOLS]]
+    if len(pools) > _MOST_POOLS:
+        notes.append(f"these are the largest of {len(pools):,} pools.")
+    if pools:
+        requests, nbytes = map(sum, zip(*(outcome.served for outcome in outcomes), strict=True))
+        notes.append(f"served {_requests(requests, nbytes)}.")
+    else:
+        notes.append("served nothing: no pyopencl arrays or buffers that it can pool were made.")
+    left = Tally()
+    for outcome in outcomes:
+        for reason, (requests, nbytes) in outcome.left.items():
+            left.add(reason, nbytes, requests)
+    for reason, total in sorted(left.totals().items(), key=lambda item: -item[1][1]):
+        notes.append(f"left to the driver {_requests(*total)}: {reason}.")
+    if arrays_only:
+        notes.append("left to the driver, uncounted: all other buffers, as --arrays-only asks.")
+    return [f"clmem: {note}" for note in notes]
+
+
+def _requests(count: int, nbytes: int) -> str:
+    return f"{count:,} request{'s' * (count != 1)} for {format_size(nbytes)} ({nbytes:,} bytes)"

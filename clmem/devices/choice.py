@@ -14,6 +14,7 @@ from ..engine import compiler
 from ..engine.system import require_unforked
 from ..errors import DeviceError
 from . import runtimes
+from .unpooled import driver_buffer
 
 _PROBE_KERNEL = "kernel void probe(global int *out) { *out = 42; }"
 
@@ -169,7 +170,7 @@ def _problem(device: cl.Device) -> str | None:
             return _first_error(log or str(refusal))
         # PoCL makes machine code only at the first launch, so a build alone proves little.
         kernel = cl.Kernel(program, "probe")
-        out = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
+        out = driver_buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
         kernel.set_arg(0, out)
         cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
         cl.enqueue_copy(queue, result, out)

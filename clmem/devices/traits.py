@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from .unpooled import driver_buffer
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -107,7 +109,7 @@ def _counts_mappings(device: cl.Device) -> bool:
     try:
         context = cl.Context([device])
         with cl.CommandQueue(context) as queue:
-            buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 1)
+            buffer = driver_buffer(context, cl.mem_flags.READ_WRITE, 1)
             access, byte = cl.map_flags.WRITE, np.dtype(np.uint8)
             mapping = cl.enqueue_map_buffer(queue, buffer, access, 0, (1,), byte)
             count = buffer.map_count

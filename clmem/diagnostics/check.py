@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,11 +59,21 @@ class CheckedEngine(Engine):
         return handle
 
     def lend(self, nbytes: int) -> Handle:
+        self._review_loans()
+        return self._painted(super().lend(nbytes), 0)
+
+    def lend_plain(self, nbytes: int, flags: int, contents: NDArray[Any] | None) -> Handle | None:
+        self._review_loans()
+        loan = super().lend_plain(nbytes, flags, contents)
+        return None if loan is None else self._painted(loan, 0 if contents is None else None)
+
+    def _review_loans(self) -> None:
         self._inspector.inspect_returned(self)
         self._inspector.review(self)
-        loan = super().lend(nbytes)
+
+    def _painted(self, loan: Handle, poison_from: int | None) -> Handle:
         with released_on_error(loan):
-            paint(self, loan, Notes(call_site(), None, next(self._serials)), 0)
+            paint(self, loan, Notes(call_site(), None, next(self._serials)), poison_from)
         return loan
 
     @sheds_frames
@@ -187,9 +198,13 @@ class CheckedEngine(Engine):
         super().close(waits)
         self._inspector.review(self)
 
-    def last_review(self) -> None:
-        """At the end of a program, look at every guard that has not been looked at."""
-        self._inspector.last_review(self)
+    def review_all(self) -> None:
+        """Look at the guards of all lent buffers, and at any others that are still to come."""
+        self._inspector.review_all(self)
+
+    def on_damage(self, listener: Callable[[str, bool], None]) -> None:
+        """Call it with the message on each damaged guard, and whether that is a lent buffer's."""
+        self._inspector.add_listener(listener)
 
 
 def _require_written(handle: Handle, subject: str) -> None:

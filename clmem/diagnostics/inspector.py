@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyopencl as cl
 from ..engine import books, inspection
 from ..engine.core import Engine
 from ..engine.handles import Handle, offset_of, root_of
+from ..engine.loans import plain_flags
 from ..engine.queues import Command
 from ..errors import DeviceError, OutOfBoundsError, ReleasedError
 from ..memory.fill import fill
@@ -39,6 +40,12 @@ class Inspector:
         self._deferred: dict[Inspection, None] = {}
         # The last launch that was left behind a gate.
         self._held_back: list[Command] = []
+        # The commands that `review_all` last gave up waiting for.
+        self._overdue: list[Command] = []
+        self._listeners: list[Callable[[str, bool], None]] = []
+
+    def add_listener(self, listener: Callable[[str, bool], None]) -> None:
+        self._listeners.append(listener)
 
     def inspect_launch(
         self,
@@ -81,24 +88,33 @@ class Inspector:
         """Ask for the guards of the lent blocks that have returned, poison them and free them."""
         for loan in inspection.lent_blocks(engine, False):
             try:
-                if self.inspect_lent(loan, engine.queue, "A lent buffer"):
+                is_guarded = self.inspect_lent(loan, engine.queue, "A lent buffer")
+                # Other code may have retained a plain buffer, and may still want its contents.
+                if is_guarded and not plain_flags(loan):
                     fill(engine, loan, POISON, None, None)
             except (DeviceError, ReleasedError):  # `finish` will tell of a failure.
                 pass
             finally:
                 inspection.set_notes(loan, None)
 
-    def inspect_unreturned(self, engine: Engine) -> None:
+    def inspect_unreturned(self, engine: Engine) -> list[Handle]:
+        """Return loans of their blocks. A damaged guard is painted anew only while they live."""
         self.inspect_returned(engine)
-        for loan in inspection.lent_blocks(engine, True):
+        loans = inspection.lent_blocks(engine, True)
+        for loan in loans:
             self.inspect_lent(loan, engine.queue, "A lent buffer")
+        return loans
 
-    def last_review(self, engine: Engine) -> None:
-        """At the end of a program, look at every guard that has not been looked at."""
-        self.inspect_unreturned(engine)
-        commands = [command for found in list(self._deferred) for command in found.commands]
-        poll(partial(inspection.have_ended, engine.state, commands), _LAST_LOOK_SECONDS)
+    def review_all(self, engine: Engine) -> None:
+        have_ended = partial(inspection.have_ended, engine.state)
+        loans = []
+        # Behind a queue that is stuck, there is no use in asking and waiting again.
+        if have_ended(self._overdue):
+            loans = self.inspect_unreturned(engine)
+            self._overdue = [each for found in list(self._deferred) for each in found.commands]
+            poll(partial(have_ended, self._overdue), _LAST_LOOK_SECONDS)
         self.review(engine)
+        del loans
 
     def review(self, engine: Engine) -> None:
         """Raise for damage in the guards that have been read back since they were deferred."""
@@ -161,6 +177,8 @@ class Inspector:
             if message := found.damage():
                 messages.append(message)
                 found.notes.note_damage()
+                for listener in self._listeners:
+                    listener(message, found.notes.dtype is None)
                 # So that the next launch is not blamed for it.
                 found.notes.begin_painting()
                 for reference in filter(None, (found.owner, found.notes.lender)):

@@ -30,11 +30,14 @@ cdef class Request:
     cdef int64_t kind
     cdef Queue queue
     cdef bint is_lent
+    # Not 0 for a plain buffer, which belongs to no queue and so can be ordered behind nothing.
+    cdef int plain_flags
     cdef ImageType image
 
     cdef void describe(
         self, int64_t nbytes, int64_t least, Queue queue, bint is_lent, ImageType image
     ) noexcept
+    cdef void describe_plain(self, int64_t nbytes, Queue queue, int flags) noexcept
     cdef void forgo_growth(self) noexcept
 
 
@@ -59,6 +62,8 @@ cdef class Allocator:
     cdef DeviceBlock reuse(self, Request request)
     cdef DeviceBlock free_block(self, Request request, int64_t most)
     cdef DeviceBlock piled_up_block(self, Request request, int64_t most)
+    cdef DeviceBlock unshared_block(self, Request request, int64_t most)
+    cdef discard_piled_up(self)
     cdef DeviceBlock reuse_any(self, Request request)
     cdef list busy_lists(self, list queues)
     cdef int64_t bytes_held_back(self, set stuck) except -1

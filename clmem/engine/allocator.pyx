@@ -4,7 +4,7 @@ cimport cython
 from cpython.time cimport monotonic
 
 from .blocks cimport FreeList, size_class
-from .opencl cimport READ_WRITE, api, check, cl_int, create_buffer
+from .opencl cimport MEM_REFERENCE_COUNT, READ_WRITE, api, check, cl_int, create_buffer
 from .queues cimport Command
 from .system cimport wake_worker, yield_processor
 
@@ -43,6 +43,10 @@ cdef class Request:
         self.queue, self.is_lent = queue, is_lent
         self.image, self.kind = image, 0 if image is None else image.kind
 
+    cdef void describe_plain(self, int64_t nbytes, Queue queue, int flags) noexcept:
+        self.describe(nbytes, nbytes, queue, True, None)
+        self.plain_flags = flags
+
     cdef void forgo_growth(self) noexcept:
         self.least = max(self.nbytes, 1)
 
@@ -73,22 +77,48 @@ cdef class Allocator:
         cdef int64_t most = self.cache.largest_fit(request.least)
         cdef DeviceBlock block = self.free_block(request, most)
         if block is None and self.cache.pending():
-            if self.inventory.sole_queue is None:
+            if (
+                self.inventory.sole_queue is None or request.plain_flags
+                or self.inventory.busy_plain.count
+            ):
                 self.returns.fence()
             self.tracker.retire_all()
             block = self.free_block(request, most)
-            if block is None:
+            if block is None and not request.plain_flags:
                 block = self.piled_up_block(request, most)
         return None if block is None else self.hand_out(block, request)
 
     cdef DeviceBlock free_block(self, Request request, int64_t most):
         """Return the best fit among the blocks that would make nothing wait."""
-        idle = self.cache.idle.best_fit(request.least, most, request.kind)
-        if request.is_lent and self.inventory.sole_queue is None:
-            return <DeviceBlock>idle
+        cdef DeviceBlock idle = self.unshared_block(request, most)
+        if request.plain_flags or (request.is_lent and self.inventory.sole_queue is None):
+            return idle
         most = most if idle is None else idle.capacity
         ready = request.queue.ready.best_fit(request.least, most, request.kind)
-        return <DeviceBlock>(idle if ready is None else ready)
+        return idle if ready is None else <DeviceBlock>ready
+
+    cdef DeviceBlock unshared_block(self, Request request, int64_t most):
+        """Return the best fit among the idle blocks.
+
+        Other code may retain a plain buffer, and use it after Python has dropped it. A block that
+        anything else holds is therefore left to its holder.
+        """
+        cdef DeviceBlock block
+        while True:
+            block = <DeviceBlock>self.cache.idle.best_fit(request.least, most, request.kind)
+            if block is None or not (block.plain_flags or (request.plain_flags and block.is_lent)):
+                return block
+            if block.memory.count(MEM_REFERENCE_COUNT) == 1:
+                return block
+            self.inventory.discard(block)
+
+    cdef discard_piled_up(self):
+        """Leave the surplus of busy plain blocks to the driver, which frees them when they end."""
+        cdef FreeList busy = self.inventory.busy_plain
+        cdef DeviceBlock block
+        for block in busy.blocks() if busy.count else ():
+            if self.cache.is_piling_up(busy, block, True):
+                self.inventory.discard(block)
 
     cdef DeviceBlock piled_up_block(self, Request request, int64_t most):
         # Only from what this queue's own requests have piled up, so that a stuck queue does not
@@ -138,7 +168,9 @@ cdef class Allocator:
         cdef int64_t nbytes = 0
         cdef FreeList busy
         cdef DeviceBlock block
-        for busy in self.busy_lists(self.tracker.queues) + [self.inventory.unwanted]:
+        for busy in self.busy_lists(self.tracker.queues) + [
+            self.inventory.unwanted, self.inventory.busy_plain
+        ]:
             for block in busy.blocks():
                 nbytes += block.capacity if is_held_back(block, stuck) else 0
         return nbytes
@@ -157,6 +189,7 @@ cdef class Allocator:
             if block is not None:
                 return block
             self.inventory.evict(target)
+        self.discard_piled_up()
         if cache.reserved > max(target, cache.live):
             self.overdue = target + cache.new_capacity(request.least, request.kind)
             self.put_off_at = cache.allocations
@@ -250,6 +283,7 @@ cdef class Allocator:
         # Only a sub-buffer can show a kernel what lies behind a front guard.
         cdef int64_t start = self.guard if self.traits.makes_sub_buffers else 0
         self.inventory.hand_out(block, request.nbytes, request.queue, request.is_lent, start)
+        block.set_plain_flags(request.plain_flags)
         if request.is_lent:
             self.returns.note_loan(block)
         return block

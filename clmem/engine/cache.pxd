@@ -15,6 +15,8 @@ cdef class Cache:
     cdef readonly int64_t spilled
     cdef readonly int64_t requested, live, reserved, peak_requested, peak_reserved
     cdef readonly int64_t allocations, driver_allocations, driver_releases
+    # The sum of all requests.
+    cdef readonly int64_t served
     cdef int64_t small_blocks
     cdef Repeats repeats
     cdef bint is_loop_at_limit

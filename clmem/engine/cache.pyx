@@ -161,6 +161,7 @@ cdef class Cache:
             block.free_list.remove(block)
         block.nbytes = 0
         self.allocations += 1
+        self.served += nbytes
         self.owned_blocks += 1
         self.most_owned = max(self.most_owned, self.owned_blocks)
         self.live += block.capacity

@@ -20,6 +20,8 @@ cdef class Inventory:
     cdef FreeList unwanted
     # Returned lent blocks that may be busy on several queues.
     cdef FreeList busy_lent
+    # Returned plain blocks that may be busy. Nothing takes one until it is idle.
+    cdef FreeList busy_plain
     # The only known queue, if there is only one and it is in-order.
     cdef Queue sole_queue
     # False after `stop_holding`.
@@ -43,6 +45,7 @@ cdef class Inventory:
     cdef evict(self, int64_t target, int64_t unused_since=*)
     cdef trim(self, int64_t keep)
     cdef stop_holding(self)
+    cdef discard(self, DeviceBlock block)
     cdef dispose(self, DeviceBlock block)
     cdef release_discarded(self)
     cdef list owned_blocks(self)

@@ -35,7 +35,8 @@ cdef class Inventory:
 
     def __init__(self, Cache cache, bint spills):
         self.cache, self.blocks, self.discarded, self.logs = cache, {}, [], []
-        self.unwanted, self.busy_lent, self.is_holding = FreeList(), FreeList(), True
+        self.unwanted, self.busy_lent, self.busy_plain = FreeList(), FreeList(), FreeList()
+        self.is_holding = True
         self.by_use = OrderedDict() if spills else None
 
     cdef add(self, DeviceBlock block):
@@ -114,10 +115,11 @@ cdef class Inventory:
             if is_kept:
                 self.cache.idle.add(block)
             else:
-                self.cache.discard(block)
-                self.dispose(block)
+                self.discard(block)
         elif not is_kept:
             self.unwanted.add(block)
+        elif block.plain_flags:
+            self.busy_plain.add(block)
         elif queue is not None and queue.in_order and not block.is_used_beyond(queue):
             queue.ready.add(block)
         elif block.is_lent:
@@ -148,6 +150,10 @@ cdef class Inventory:
         for block in list(self.blocks):
             if block.free_list is not None:
                 self.place(block)
+
+    cdef discard(self, DeviceBlock block):
+        self.cache.discard(block)
+        self.dispose(block)
 
     cdef dispose(self, DeviceBlock block):
         self.discarded.append(block)

@@ -6,7 +6,9 @@ from .handles cimport new_handle, require_alive
 from .layouts cimport layout_of
 from .opencl cimport address_of, retain_memory
 from .operations cimport Marker, gates_of, queue_of
-from .queues cimport Command
+from .queues cimport Command, Queue
+from .transfers cimport start_transfer
+from .waiting cimport wait
 
 import numpy as np
 import pyopencl as cl
@@ -23,6 +25,19 @@ cdef Handle handle_for(engine, PoolState state, DeviceBlock block):
     return handle
 
 
+cdef write_aside(Handle loan, contents):
+    """Write to an idle block and wait, on a queue that no user's command can hold up."""
+    cdef PoolState state = loan.state
+    cdef Queue queue
+    state.lock.acquire()
+    try:
+        queue = state.private_queue()
+    finally:
+        state.unlock()
+    start_transfer(loan, loan.layout, queue, contents, None, True)
+    wait(state, loan.block.writer)
+
+
 cdef object carrying(cls, buffer, Handle loan, nbytes):
     buffer.__class__ = cls
     buffer.__dict__ = {"_loan": loan, "_lent_bytes": nbytes}
@@ -33,6 +48,34 @@ def lent_buffer(cls, Handle loan not None):
     """Return a new pyopencl buffer of class `cls` on a loan's block. It holds the loan."""
     loan.state.require_open()
     return carrying(cls, wrap_buffer(<size_t>loan.block.memory.mem), loan, loan.layout.nbytes)
+
+
+def loan_at(engine, size_t address):
+    """Return a new loan of the lent block with this driver buffer, or None if there is none."""
+    cdef PoolState state = engine.state
+    cdef DeviceBlock block
+    layout_of(0, np.uint8)  # Any Python code that a dtype needs must run before the lock is held.
+    state.lock.acquire()
+    try:
+        state.returns.drain()
+        for block in state.inventory.blocks:
+            if block.owners and block.is_lent and <size_t>block.memory.mem == address:
+                loan = handle_for(engine, state, block)
+                block.add_owner()
+                return loan
+        return None
+    finally:
+        state.unlock()
+
+
+def plain_flags(Handle loan not None):
+    """Return the memory flags of the plain buffer that the block was lent as, or 0."""
+    return 0 if loan.block is None else loan.block.plain_flags
+
+
+def second_wrapper(cls, buffer, Handle loan not None):
+    """Turn a pyopencl buffer on a loan's block into one of class `cls`, which holds the loan."""
+    return carrying(cls, buffer, loan, loan.layout.nbytes)
 
 
 def lent_region(cls, Handle loan not None, cut, nbytes):

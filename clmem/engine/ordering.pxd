@@ -29,6 +29,8 @@ cdef class DeviceBlock(Block):
     cdef bint is_written
     # Whether code outside clmem may be using the memory.
     cdef bint is_lent
+    # If it was last lent as a plain buffer, that one's memory flags. Otherwise 0.
+    cdef int plain_flags
     # Whether unseen commands may be using it, with no marker behind those commands yet.
     cdef bint is_unfenced
     # Whether it goes back to the driver once it is out of use.
@@ -63,6 +65,7 @@ cdef class DeviceBlock(Block):
     cdef void forget_contents(self) noexcept
     cdef void replace_memory(self, Memory memory, int64_t start) noexcept
     cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard) noexcept
+    cdef void set_plain_flags(self, int flags) noexcept
     cdef void add_owner(self) noexcept
     cdef void remove_owner(self, bint is_loan) noexcept
     cdef bint has_handle_alone(self) noexcept

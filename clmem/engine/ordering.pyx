@@ -100,6 +100,9 @@ cdef class DeviceBlock(Block):
         # Other code expects its contents at offset 0.
         self.start = 0 if is_lent or self.memory.size == self.capacity else guard
 
+    cdef void set_plain_flags(self, int flags) noexcept:
+        self.plain_flags = flags
+
     cdef void add_owner(self) noexcept:
         self.owners += 1
 

@@ -31,8 +31,11 @@ cdef class Returns:
     cdef list unfenced
     cdef bint has_lent
     cdef bint is_closed
+    # Whether the worker has asked to hear of the next release.
+    cdef bint is_awaited
 
     cdef release(self, entry)
+    cdef bint await_release(self) noexcept
     cdef push(self, entry)
     cdef drain(self, bint thorough=*)
     cdef end_ownership(self, entry)

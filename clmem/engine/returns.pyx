@@ -6,6 +6,7 @@ orders the next owner by itself, and there the marker is put off until the block
 
 cimport cython
 
+from .cache cimport Cache
 from .opencl cimport Memory, Traits, cl_queue
 from .queues cimport retain_queue
 from .system cimport wake_worker
@@ -20,7 +21,7 @@ cdef DeviceBlock block_of(entry):
 
 @cython.no_gc
 cdef class Returns:
-    """Every method but `release` needs the pool's lock."""
+    """Every method but `release` and `await_release` needs the pool's lock."""
 
     def __init__(self, Inventory inventory, Tracker tracker, Traits traits):
         self.inventory, self.tracker, self.is_simulator = inventory, tracker, traits.is_simulator
@@ -34,8 +35,14 @@ cdef class Returns:
             if self.inventory.logs or self.inventory.cache.spilled or not self.inventory.is_holding:
                 wake_worker()
             # The sooner an ended loan's markers are placed, the less else they cover.
-            elif type(entry) is tuple:
+            elif type(entry) is tuple or self.is_awaited:
                 wake_worker()
+
+    cdef bint await_release(self) noexcept:
+        """Have releases wake the worker, unless something has returned already. Return which."""
+        cdef Cache cache = self.inventory.cache
+        self.is_awaited = not (cache.reserved > cache.live or self.release_count or self.mapped)
+        return self.is_awaited
 
     cdef push(self, entry):
         if self.release_count == len(self.released):

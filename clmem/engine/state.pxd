@@ -3,6 +3,7 @@ cimport cython
 from .allocator cimport Allocator, Request
 from .cache cimport Cache
 from .copier cimport Copier
+from .expiry cimport Expiry
 from .heap cimport Heap
 from .inventory cimport Inventory
 from .opencl cimport Traits, cl_context, cl_device
@@ -39,6 +40,8 @@ cdef class PoolState:
     cdef Inventory inventory
     cdef Tracker tracker
     cdef Returns returns
+    # None if idle blocks are kept for good.
+    cdef Expiry expiry
     cdef Allocator allocator
     cdef readonly Heap heap
     cdef Copier copier

@@ -253,6 +253,11 @@ cdef class PoolState:
             release_blocking(api.ReleaseContext, self.context)
         return True
 
+    def expire_after(self, double seconds):
+        """From now on, give back each block that has been idle for this long."""
+        self.expiry = Expiry(seconds)
+        wake_worker()
+
     def visit(self):
         """Do the worker's chores. Return whether any is left that no callback may announce."""
         try:
@@ -264,6 +269,8 @@ cdef class PoolState:
                 try:
                     self.catch_up()
                     self.allocator.evict_overdue()
+                    if self.expiry is not None:
+                        self.expiry.discard_expired(self.inventory)
                     self.tracker.flush()
                     self.tracker.arm_callbacks()
                 finally:
@@ -275,6 +282,8 @@ cdef class PoolState:
                 log.on_rows()
         if self.free_if_done() or self.traits.is_simulator:
             return False
+        if self.expiry is not None and not self.returns.await_release():
+            return True
         # PoCL 3 never calls back for a failed command.
         return self.tracker.is_busy() or self.heap.keep >= 0 or bool(
             self.returns.mapped and not self.inventory.is_holding

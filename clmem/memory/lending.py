@@ -10,7 +10,7 @@ import pyopencl as cl
 from ..engine.handles import Handle
 from ..engine.loans import lent_region
 from ..engine.system import is_forked
-from ..errors import ArgumentError, ReleasedError
+from ..errors import RegionError, ReleasedError
 
 
 class LentBuffer(cl.Buffer):
@@ -39,16 +39,16 @@ class LentBuffer(cl.Buffer):
     def get_sub_region(self, origin: int, size: int, flags: int = 0) -> cl.Buffer:
         loan = loan_of(self, "This lent buffer")
         if not 0 <= origin <= origin + size <= self._lent_bytes:
-            raise ArgumentError(
+            raise RegionError(
                 f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._lent_bytes}."
             )
         cut = partial(super().get_sub_region, origin, size, flags)
-        return lent_region(LentBuffer, loan, cut, size)
+        return lent_region(type(self), loan, cut, size)
 
     def __getitem__(self, span: slice, /) -> cl.Buffer:
         start, stop, step = span.indices(self._lent_bytes) if isinstance(span, slice) else (0, 0, 0)
         if step != 1 or stop <= start:
-            raise ArgumentError(f"A buffer takes a non-empty slice with no step, not {span!r}.")
+            raise RegionError(f"A buffer takes a non-empty slice with no step, not {span!r}.")
         return self.get_sub_region(start, stop - start)
 
 

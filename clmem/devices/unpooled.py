@@ -1,0 +1,16 @@
+"""The driver's own buffers, for what must not go through a pool even under `install`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyopencl as cl
+
+_initialize = cl.Buffer.__init__
+
+
+def driver_buffer(*args: Any, **kwargs: Any) -> cl.Buffer:
+    """It takes the arguments of ``pyopencl.Buffer``."""
+    buffer = cl.Buffer.__new__(cl.Buffer)
+    _initialize(buffer, *args, **kwargs)
+    return buffer

@@ -1,0 +1,66 @@
+"""Collects what check mode finds in all of a process's pools, for a run or a test to answer for.
+
+Damage to a lent buffer is raised from some later call, whose caller may well catch every error.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+from ..engine.core import Engine
+from ..errors import Error, OutOfBoundsError
+from .check import CheckedEngine
+
+
+class Audit:
+    """`report` is given each finding as a line or two of text.
+
+    Damage that a launch raises at once is the launching code's to handle, and so is reported only
+    with `reports_all`.
+    """
+
+    def __init__(self, report: Callable[[str], None], *, reports_all: bool = False) -> None:
+        self._report, self._reports_all = report, reports_all
+        self._is_reviewing = False
+        # Held, or a pool that the program drops would close with its guards unread.
+        self._engines: list[CheckedEngine] = []
+
+    def observe(self, engine: Engine) -> None:
+        if isinstance(engine, CheckedEngine):
+            self._let_go_of_unused()
+            engine.on_damage(self._note_damage)
+            self._engines.append(engine)
+
+    def review(self) -> None:
+        """Look at every guard that has not been looked at, and at those of live lent buffers."""
+        for engine in list(self._engines):
+            self._review(engine)
+
+    def _review(self, engine: CheckedEngine) -> None:
+        self._is_reviewing = True
+        try:
+            engine.review_all()
+        except OutOfBoundsError:  # `_note_damage` has reported it.
+            pass
+        except Error as error:
+            self._report(f"{type(error).__name__}: {error}")
+        finally:
+            self._is_reviewing = False
+
+    def _note_damage(self, message: str, is_lent: bool) -> None:
+        if is_lent or self._reports_all or self._is_reviewing:
+            self._report(f"OutOfBoundsError: {message}")
+
+    def _let_go_of_unused(self) -> None:
+        """A program that makes a context for each job must not pile up their pools."""
+        unused = [weakref.ref(engine) for engine in self._engines if self._is_unused(engine)]
+        self._engines = [engine for engine in self._engines if weakref.ref(engine) not in unused]
+        # Those that the program still holds may be used again.
+        self._engines += [engine for reference in unused if (engine := reference())]
+
+    def _is_unused(self, engine: CheckedEngine) -> bool:
+        if engine.stats().live_bytes:
+            return False
+        self._review(engine)
+        return True

@@ -1,0 +1,172 @@
+"""Serves what is asked of pyopencl's own allocators and ``MemoryPool``s, old ones and new."""
+
+from __future__ import annotations
+
+import collections
+import sys
+import threading
+from collections.abc import Callable
+from operator import index
+from typing import Any
+
+import pyopencl as cl
+from pyopencl.tools import AllocatorBase, MemoryPool, PooledBuffer
+
+from ..engine.loans import lent_buffer
+from ..errors import OutOfMemoryError
+from ..pool import engine_of
+from .patches import Patches
+from .plain import PlainBuffer, plain_buffer, reason_in_flags, with_flags
+from .pools import Pools
+from .tally import SEVERAL_DEVICES, SHORTAGE, left_to_driver
+
+_COUNTERS = ("active_blocks", "active_bytes", "held_blocks", "managed_bytes")
+
+
+class Account:
+    """An allocator's context and flags and, for a ``MemoryPool``, the counters it would show."""
+
+    def __init__(self, allocator: Any, sample: cl.Buffer) -> None:
+        self.allocator, self.context, self.flags = allocator, sample.context, sample.flags
+        # Guards the rest. Reentrant, because a buffer may be collected at any point.
+        self._lock = threading.RLock()
+        self.active_blocks = self.active_bytes = self.held_blocks = self.managed_bytes = 0
+        # The number of blocks of each size.
+        self._held: collections.Counter[int] = collections.Counter()
+        self._is_holding = True
+
+    def note_allocation(self, nbytes: int, block_size: int) -> None:
+        with self._lock:
+            self.active_blocks += 1
+            self.active_bytes += nbytes
+            if self._held[block_size]:
+                self._held[block_size] -= 1
+                self.held_blocks -= 1
+            else:
+                self.managed_bytes += block_size
+
+    def note_release(self, nbytes: int, block_size: int) -> None:
+        with self._lock:
+            self.active_blocks -= 1
+            self.active_bytes -= nbytes
+            if self._is_holding:
+                self._held[block_size] += 1
+                self.held_blocks += 1
+            else:
+                self.managed_bytes -= block_size
+
+    def free_held(self, for_good: bool) -> None:
+        with self._lock:
+            held, self._held = self._held, collections.Counter()
+            self.held_blocks -= held.total()
+            self.managed_bytes -= sum(size * count for size, count in held.items())
+            self._is_holding &= not for_good
+
+
+class _Entry:
+    """One buffer in an account, for as long as this lives."""
+
+    def __init__(self, account: Account, nbytes: int) -> None:
+        pool = account.allocator
+        self._account, self._sizes = account, (nbytes, pool.alloc_size(pool.bin_number(nbytes)))
+        account.note_allocation(*self._sizes)
+
+    def __del__(self) -> None:
+        self._account.note_release(*self._sizes)
+
+
+class ServedPooledBuffer(PlainBuffer):
+    """Passes for a ``PooledBuffer``, a class that only a ``MemoryPool`` can make."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return PooledBuffer
+
+    def release(self) -> None:
+        vars(self).pop("_entry", None)
+        super().release()
+
+    def bind_to_queue(self, queue: cl.CommandQueue) -> None:
+        """Do nothing, as pyopencl's does for a buffer."""
+
+    def unbind_from_queue(self) -> None:
+        """Do nothing, as pyopencl's does for a buffer."""
+
+
+class Accounts:
+    """Allocators take neither attributes nor weak references, so each is held by its account."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, Account] = {}
+
+    def find(self, allocator: Any) -> Account | None:
+        return self._by_id.get(id(allocator))
+
+    def open(self, allocator: Any, sample: cl.Buffer) -> Account:
+        # As many references as an allocator has once the program has dropped it.
+        unused = Account(object(), sample)
+        for key, account in list(self._by_id.items()):
+            if sys.getrefcount(account.allocator) <= sys.getrefcount(unused.allocator):
+                self._by_id.pop(key, None)
+        return self._by_id.setdefault(id(allocator), Account(allocator, sample))
+
+
+def serve_allocators(patches: Patches, pools: Pools) -> None:
+    accounts, free_held = Accounts(), MemoryPool.free_held
+
+    def serving(original: Any, serve: Callable[[Account, int], cl.Buffer | str]) -> Any:
+        def allocate(allocator: Any, size: Any) -> Any:
+            if not (patches.is_active and hasattr(size, "__index__") and size > 0):
+                return original(allocator, size)
+            account = accounts.find(allocator)
+            if account is None:
+                # Only its buffers tell what an allocator's context and flags are.
+                account = accounts.open(allocator, original(allocator, 1))
+                if isinstance(allocator, MemoryPool):
+                    free_held(allocator)
+            served = serve(account, index(size))
+            if not isinstance(served, str):
+                return served
+            buffer = original(allocator, size)
+            left_to_driver.add(served, index(size))
+            return buffer
+
+        return allocate
+
+    def plain(account: Account, nbytes: int) -> cl.Buffer | str:
+        return plain_buffer(pools, account.context, account.flags, nbytes)
+
+    def pooled(account: Account, nbytes: int) -> cl.Buffer | str:
+        if reason := reason_in_flags(account.flags):
+            return reason
+        if (pool := pools.pool_for(account.context)) is None:
+            return SEVERAL_DEVICES
+        try:
+            buffer = lent_buffer(ServedPooledBuffer, engine_of(pool).lend(nbytes))
+        except OutOfMemoryError:
+            return SHORTAGE
+        vars(buffer)["_entry"] = _Entry(account, nbytes)
+        return with_flags(buffer, account.flags)
+
+    def counting(name: str) -> property:
+        original = vars(MemoryPool)[name].fget
+        return property(lambda pool: original(pool) + getattr(accounts.find(pool), name, 0))
+
+    def freeing(original: Any, for_good: bool) -> Any:
+        def free(pool: MemoryPool) -> None:
+            original(pool)
+            if account := accounts.find(pool):
+                account.free_held(for_good)
+                pools.free_idle()
+
+        return free
+
+    patches.replace(AllocatorBase, "__call__", serving(AllocatorBase.__call__, plain))
+    for name in ("__call__", "allocate"):
+        patches.replace(MemoryPool, name, serving(getattr(MemoryPool, name), pooled))
+    for name in _COUNTERS:
+        patches.replace(MemoryPool, name, counting(name))
+    patches.replace(MemoryPool, "free_held", freeing(free_held, False))
+    patches.replace(MemoryPool, "stop_holding", freeing(MemoryPool.stop_holding, True))

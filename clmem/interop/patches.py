@@ -1,0 +1,49 @@
+"""A set of changes to pyopencl, which lasts for as long as any installation needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..engine import constructors
+
+
+class Patches:
+    """A patch that someone has kept a reference to may still be called. See `is_active`."""
+
+    def __init__(self, apply: Callable[[Patches], None]) -> None:
+        self._apply = apply
+        self._users = 0
+        self._replaced: list[tuple[Any, str, Any, Any]] = []
+        self._diverted: list[type] = []
+
+    @property
+    def is_active(self) -> bool:
+        return self._users > 0
+
+    def acquire(self) -> None:
+        self._users += 1
+        if self._users == 1:
+            self._apply(self)
+
+    def release(self) -> None:
+        self._users -= 1
+        if self._users:
+            return
+        while self._diverted:
+            constructors.restore(self._diverted.pop())
+        while self._replaced:
+            holder, name, original, patched = self._replaced.pop()
+            # Under someone else's later patch, ours has to stay in the chain.
+            if vars(holder)[name] is patched:
+                setattr(holder, name, original)
+
+    def replace(self, holder: Any, name: str, patched: Any) -> None:
+        """Replace what a module or class itself defines."""
+        self._replaced.append((holder, name, vars(holder)[name], patched))
+        setattr(holder, name, patched)
+
+    def divert(self, cls: type, function: Callable[..., object]) -> None:
+        """Have ``cls(...)`` return ``function(...)``."""
+        self._diverted.append(cls)
+        constructors.divert(cls, function)

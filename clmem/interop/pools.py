@@ -1,0 +1,112 @@
+"""The pools of an installation, one for each context, and the queues that every pool must know."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from typing import Any
+
+import pyopencl as cl
+
+from ..engine import books
+from ..engine.core import Engine
+from ..errors import ClosedError
+from ..pool import Pool, engine_of
+
+_IDLE_SECONDS = 3.0
+# CL_QUEUE_ON_DEVICE. The host can put no command on such a queue, not even a marker.
+_ON_DEVICE = 1 << 2
+
+
+class _KnownQueue:
+    """Rides on the program's wrapper of a queue, which takes no weak reference."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue = cl.CommandQueue.from_int_ptr(queue.int_ptr)
+
+    def teach(self, engine: Engine) -> None:
+        if (engine.context, engine.device) == (self.queue.context, self.queue.device):
+            with contextlib.suppress(ClosedError):
+                books.add_queue(engine.state, self.queue)
+
+
+class Pools:
+    def __init__(self) -> None:
+        # Guards the making of pools.
+        self._lock = threading.RLock()
+        # By the address of the context, which the pool keeps from being used again.
+        self._pools: dict[int, Pool] = {}
+        # Marks a wrapper as known. Not `self`, which holds the pools.
+        self._mark = object()
+        # By `id`, oldest first.
+        self._queues: weakref.WeakValueDictionary[int, _KnownQueue] = weakref.WeakValueDictionary()
+
+    def all(self) -> list[Pool]:
+        return list(self._pools.values())
+
+    def learn(self, queue: Any) -> None:
+        """Make a queue known to every pool, the program's own too, and to those that come later."""
+        if getattr(queue, "_clmem_mark", None) is self._mark:
+            return
+        if not isinstance(queue, cl.CommandQueue) or queue.properties & _ON_DEVICE:
+            return
+        known = _KnownQueue(queue)
+        self._queues[id(known)] = known
+        for engine in books.live_engines():
+            known.teach(engine)
+        vars(queue).update(_clmem_known=known, _clmem_mark=self._mark)
+
+    def teach(self, new_engine: Engine) -> None:
+        for known in self._known_queues():
+            known.teach(new_engine)
+
+    def _known_queues(self) -> list[_KnownQueue]:
+        # A copy in one step, since other threads may be making queues.
+        return [known for reference in self._queues.valuerefs() if (known := reference())]
+
+    def pool_for(self, place: Any) -> Pool | None:
+        """Return the pool of a queue or a context, or None if no single pool can serve it."""
+        queue = place if isinstance(place, cl.CommandQueue) else None
+        context = place if queue is None else queue.context
+        if not isinstance(context, cl.Context):
+            return None
+        pool = self._pools.get(context.int_ptr)
+        if pool is not None and not engine_of(pool).state.is_closed:
+            return pool
+        if len(context.devices) > 1:
+            return None
+        with self._lock:
+            pool = self._pools.get(context.int_ptr)
+            if pool is None or engine_of(pool).state.is_closed:
+                self._drop_abandoned()
+                pool = self._pools[context.int_ptr] = self._new_pool(context, queue)
+        return pool
+
+    def _new_pool(self, context: cl.Context, queue: cl.CommandQueue | None) -> Pool:
+        # One of the program's queues if it has any: a second queue would make reuse dearer.
+        queues = (known.queue for known in self._known_queues() if known.queue.context == context)
+        queue = queue or next(queues, None) or cl.CommandQueue(context)
+        # A wrapper of its own, so that the driver's count shows when the program's are gone.
+        own = cl.CommandQueue.from_int_ptr(queue.int_ptr)
+        self.learn(own)
+        pool = Pool(own)
+        engine_of(pool).state.expire_after(_IDLE_SECONDS)
+        return pool
+
+    def _drop_abandoned(self) -> None:
+        """A program that makes a context for each job must not pile up their pools."""
+        for key, pool in list(self._pools.items()):
+            state = engine_of(pool).state
+            if not state.is_closed and not pool.active_blocks:
+                pool.trim()
+                # The pool's wrapper, its `_KnownQueue` and the engine each hold a reference.
+                if books.count_queues(state) == 1 and pool.queue.reference_count <= 3:
+                    del self._pools[key]
+
+    def free_idle(self) -> bool:
+        """Give back all that the pools keep for reuse. Return whether there was any."""
+        holding = [pool for pool in self.all() if pool.held_blocks]
+        for pool in holding:
+            pool.trim()
+        return bool(holding)
