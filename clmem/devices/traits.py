@@ -43,6 +43,9 @@ class Traits:
     queue_grace: float = 0
     # Whether a buffer reports its mappings. On rusticl and Oclgrind the count is always zero.
     counts_mappings: bool = True
+    # Whether a buffer's reference count includes its commands. PoCL frees by that count, so there
+    # a plain buffer that nothing refers to needs no fence.
+    counts_commands: bool = False
     # Whether a constant parameter is refused a block that is too big, however little of it is used.
     limits_constant_blocks: bool = True
     # Whether a kernel's own local memory must fit the advertised size. PoCL aborts if it does not.
@@ -59,7 +62,12 @@ _NVIDIA = {
     "limits_static_local_memory": False,
 }
 _POCL = "Portable Computing Language"
-_POCL_CPU = {"release_waits": False, "calls_back_promptly": True, "limits_constant_blocks": False}
+_POCL_CPU = {
+    "release_waits": False,
+    "calls_back_promptly": True,
+    "counts_commands": True,
+    "limits_constant_blocks": False,
+}
 # On any device, from version 7 on.
 _NEW_POCL = {"makes_sub_buffers": False, "limits_constant_blocks": False}
 _INTEL_CPU = {

@@ -1,3 +1,4 @@
+cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from .allocator cimport ImageType
@@ -17,6 +18,7 @@ cdef class Engine:
     cpdef allocate(
         self, cls, shape, dtype, queue, int64_t pitch=*, ImageType image=*, int64_t least=*
     )
+    cpdef Handle lend_plain(self, nbytes, int flags, cnp.ndarray contents)
     cpdef upload(self, cls, value, dtype, queue)
     cpdef Read begin_read(self, Handle handle, queue, wait_for)
     cpdef launch(

@@ -68,24 +68,26 @@ cdef class Engine:
         self.give_block(loan, 1, True, loan.own_queue)
         return loan
 
-    def lend_plain(self, nbytes, int flags, cnp.ndarray contents):
+    cpdef Handle lend_plain(self, nbytes, int flags, cnp.ndarray contents):
         """Return a loan of a block that nothing uses or holds, or None if memory is short.
 
-        `contents` are None, or bytes that are in place on return.
+        `contents` are None, or contiguous bytes that are in place on return.
         """
+        if nbytes > self.state.cache.largest:
+            return None
         cdef Handle loan = self.blank(Handle, layout_of(nbytes, BYTE), None)
         cdef Request request = Request.__new__(Request)
         cdef DeviceBlock block
         request.describe_plain(loan.extent(), loan.own_queue, flags)
         try:
             block = self.state.allocate(request)
+            if block is None:
+                return None
+            loan.adopt(block)
+            if contents is not None:
+                loans.write_aside(self.state, block.memory, contents)
         except DriverShortageError:
             return None
-        if block is None:
-            return None
-        loan.adopt(block)
-        if contents is not None:
-            loans.write_aside(loan, contents)
         return loan
 
     cdef Handle blank(self, cls, Layout layout, queue):

@@ -1,18 +1,19 @@
 """Loans: handles that keep a block for code outside clmem, which gets a pyopencl buffer of it."""
 
 cimport cython
+from libc.stdint cimport int64_t
 
 from .handles cimport new_handle, require_alive
 from .layouts cimport layout_of
-from .opencl cimport address_of, retain_memory
+from .opencl cimport Event, address_of, api, check, cl_int, cl_queue, retain_memory
 from .operations cimport Marker, gates_of, queue_of
-from .queues cimport Command, Queue
-from .transfers cimport start_transfer
-from .waiting cimport wait
+from .queues cimport Command
+from .system cimport enter_driver, leave_driver
 
 import numpy as np
 import pyopencl as cl
 
+cnp.import_array()
 cdef object wrap_buffer = cl.Buffer.from_int_ptr
 
 
@@ -25,29 +26,45 @@ cdef Handle handle_for(engine, PoolState state, DeviceBlock block):
     return handle
 
 
-cdef write_aside(Handle loan, contents):
-    """Write to an idle block and wait, on a queue that no user's command can hold up."""
-    cdef PoolState state = loan.state
-    cdef Queue queue
+cdef write_aside(PoolState state, Memory memory, cnp.ndarray contents):
+    """Write to idle memory and wait, on a queue that no user's command can hold up."""
+    cdef Event event = Event.__new__(Event)
+    cdef size_t nbytes = cnp.PyArray_NBYTES(contents)
+    cdef void *source = cnp.PyArray_DATA(contents)
+    cdef cl_queue queue
+    cdef cl_int code
     state.lock.acquire()
     try:
-        queue = state.private_queue()
+        queue = state.private_queue().queue
+        check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
     finally:
         state.unlock()
-    start_transfer(loan, loan.layout, queue, contents, None, True)
-    wait(state, loan.block.writer)
+    enter_driver()
+    with nogil:
+        code = api.EnqueueWriteBuffer(
+            queue, memory.mem, True, 0, nbytes, source, 0, NULL, &event.event
+        )
+        # A blocking write may return as soon as the driver has a copy of the source.
+        code = code or api.WaitForEvents(1, &event.event)
+        api.ReleaseCommandQueue(queue)
+        leave_driver()
+    check(code, "clEnqueueWriteBuffer")
 
 
-cdef object carrying(cls, buffer, Handle loan, nbytes):
+cdef object carrying(cls, buffer, Handle loan, nbytes, flags, bint has_spare):
     buffer.__class__ = cls
-    buffer.__dict__ = {"_loan": loan, "_lent_bytes": nbytes}
+    buffer.__dict__ = {
+        "_loan": loan, "_lent_bytes": nbytes, "_lent_flags": flags, "_has_spare": has_spare
+    }
     return buffer
 
 
-def lent_buffer(cls, Handle loan not None):
+cpdef lent_buffer(cls, Handle loan, flags=None):
     """Return a new pyopencl buffer of class `cls` on a loan's block. It holds the loan."""
     loan.state.require_open()
-    return carrying(cls, wrap_buffer(<size_t>loan.block.memory.mem), loan, loan.layout.nbytes)
+    cdef Memory memory = loan.block.memory
+    cdef int64_t nbytes = loan.layout.nbytes
+    return carrying(cls, wrap_buffer(<size_t>memory.mem), loan, nbytes, flags, nbytes < memory.size)
 
 
 def loan_at(engine, size_t address):
@@ -73,12 +90,12 @@ def plain_flags(Handle loan not None):
     return 0 if loan.block is None else loan.block.plain_flags
 
 
-def second_wrapper(cls, buffer, Handle loan not None):
+def second_wrapper(cls, buffer, Handle loan not None, flags):
     """Turn a pyopencl buffer on a loan's block into one of class `cls`, which holds the loan."""
-    return carrying(cls, buffer, loan, loan.layout.nbytes)
+    return carrying(cls, buffer, loan, loan.layout.nbytes, flags, True)
 
 
-def lent_region(cls, Handle loan not None, cut, nbytes):
+def lent_region(cls, Handle loan not None, cut, nbytes, flags):
     """Return the sub-region that ``cut()`` makes of a lent buffer, with a loan of its own."""
     cdef PoolState state = loan.state
     state.drain()  # NVIDIA crashes if overlapping sub-regions are held together.
@@ -88,7 +105,7 @@ def lent_region(cls, Handle loan not None, cut, nbytes):
     if not state.is_closed:
         part.share(loan.block, memory)
         loan.block.add_owner()
-    return carrying(cls, region, part, nbytes)
+    return carrying(cls, region, part, nbytes, flags, False)
 
 
 @cython.no_gc

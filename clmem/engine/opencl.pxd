@@ -156,6 +156,8 @@ cdef struct Traits:
     bint calls_back_promptly
     bint exit_waits_for_queues
     bint counts_mappings
+    bint counts_commands
+    bint limits_constant_blocks
     bint is_simulator
     int held_status
     double queue_grace

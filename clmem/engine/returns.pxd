@@ -12,6 +12,7 @@ cdef class Returns:
     cdef Inventory inventory
     cdef Tracker tracker
     cdef bint is_simulator
+    cdef bint counts_commands
     # One entry for each ownership that has ended: a block or, for a loan of a borrowed block or of
     # a sub-region, the block and that region or None.
     # The GIL guards this, so that a release takes no lock.
@@ -39,6 +40,7 @@ cdef class Returns:
     cdef push(self, entry)
     cdef drain(self, bint thorough=*)
     cdef end_ownership(self, entry)
+    cdef bint is_unreferenced(self, DeviceBlock block) except -1
     cdef review_loans(self)
     cdef void note_loan(self, DeviceBlock block) noexcept
     cdef note_unseen_uses(self, DeviceBlock block)

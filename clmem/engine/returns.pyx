@@ -7,7 +7,7 @@ orders the next owner by itself, and there the marker is put off until the block
 cimport cython
 
 from .cache cimport Cache
-from .opencl cimport Memory, Traits, cl_queue
+from .opencl cimport MEM_REFERENCE_COUNT, Memory, Traits, cl_queue
 from .queues cimport retain_queue
 from .system cimport wake_worker
 
@@ -25,6 +25,7 @@ cdef class Returns:
 
     def __init__(self, Inventory inventory, Tracker tracker, Traits traits):
         self.inventory, self.tracker, self.is_simulator = inventory, tracker, traits.is_simulator
+        self.counts_commands = traits.counts_commands
         self.released, self.mapped, self.unchecked, self.unfenced = [], [], [], []
         self.known_queues, self.forgotten, self.review_above = {}, [], 8
         self.watch = LoanWatch(self.known_queues, traits.counts_mappings)
@@ -98,9 +99,16 @@ cdef class Returns:
         elif block.is_lent and block.notes is not None:
             self.unchecked.append(block)
         else:
-            if block.is_lent:
+            if block.is_lent and not self.is_unreferenced(block):
                 self.note_unseen_uses(block)
             self.inventory.take_back(block)
+
+    cdef bint is_unreferenced(self, DeviceBlock block) except -1:
+        """Return whether the driver shows that no command uses a plain block."""
+        return (
+            self.counts_commands and block.plain_flags
+            and block.memory.count(MEM_REFERENCE_COUNT) == 1
+        )
 
     cdef review_loans(self):
         if self.mapped or self.watch.ended:

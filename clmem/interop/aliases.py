@@ -13,7 +13,7 @@ from ..engine.handles import Handle
 from ..engine.loans import loan_at, plain_flags, second_wrapper
 from ..memory.lending import LentBuffer
 from .patches import Patches
-from .plain import PlainBuffer, with_flags
+from .plain import PlainBuffer
 from .private import IMAGE_MAKER
 from .tally import IMAGES, left_to_driver
 
@@ -52,8 +52,7 @@ def _returning_lent(original: Callable[..., Any]) -> Callable[..., Any]:
         loan = _loan_of(memory) if type(memory) is cl.Buffer else None
         if loan is None:
             return memory
-        if flags := plain_flags(loan):
-            return with_flags(second_wrapper(PlainBuffer, memory, loan), flags)
-        return second_wrapper(LentBuffer, memory, loan)
+        flags = plain_flags(loan)
+        return second_wrapper(PlainBuffer if flags else LentBuffer, memory, loan, flags)
 
     return wrap

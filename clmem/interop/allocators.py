@@ -16,7 +16,7 @@ from ..engine.loans import lent_buffer
 from ..errors import OutOfMemoryError
 from ..pool import engine_of
 from .patches import Patches
-from .plain import PlainBuffer, plain_buffer, reason_in_flags, with_flags
+from .plain import PlainBuffer, plain_buffer, reason_in_flags
 from .pools import Pools
 from .tally import SEVERAL_DEVICES, SHORTAGE, left_to_driver
 
@@ -144,11 +144,12 @@ def serve_allocators(patches: Patches, pools: Pools) -> None:
         if (pool := pools.pool_for(account.context)) is None:
             return SEVERAL_DEVICES
         try:
-            buffer = lent_buffer(ServedPooledBuffer, engine_of(pool).lend(nbytes))
+            loan = engine_of(pool).lend(nbytes)
         except OutOfMemoryError:
             return SHORTAGE
+        buffer = lent_buffer(ServedPooledBuffer, loan, account.flags)
         vars(buffer)["_entry"] = _Entry(account, nbytes)
-        return with_flags(buffer, account.flags)
+        return buffer
 
     def counting(name: str) -> property:
         original = vars(MemoryPool)[name].fget

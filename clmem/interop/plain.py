@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from ..devices.unpooled import driver_buffer
 from ..engine.loans import lent_buffer
-from ..errors import OutOfMemoryError, RegionError
+from ..engine.system import is_forked
+from ..engine.unchanged import BufferConstructor
+from ..errors import RegionError
 from ..memory.lending import LentBuffer
 from ..pool import engine_of
 from .patches import Patches
@@ -30,32 +32,29 @@ class PlainBuffer(LentBuffer):
 
     __slots__ = ()
 
-    _flags: int
+    # The engine sets this.
+    _lent_flags: int
 
     @property
     def flags(self) -> int:  # type: ignore[override]
-        return self._flags
+        return self._lent_flags
 
     def get_info(self, param: Any, /) -> object:
-        return self._flags if param == cl.mem_info.FLAGS else super().get_info(param)
+        return self._lent_flags if param == cl.mem_info.FLAGS else super().get_info(param)
 
     def release(self) -> None:
-        if "_loan" in vars(self):
-            super().release()
-        else:
-            cl.Buffer.release(self)  # It raises.
+        """A second call raises, as pyopencl's does."""
+        loan = self.__dict__.pop("_loan", None)
+        if not is_forked():
+            cl.Buffer.release(self)
+        del loan
 
     def get_sub_region(self, origin: int, size: int, flags: int = 0) -> cl.Buffer:
-        own, asked = self._flags & _ACCESS, flags & _ACCESS
+        own, asked = self._lent_flags & _ACCESS, flags & _ACCESS
         if asked and own not in (0, _READ_WRITE, asked):
             raise RegionError("A sub-region cannot have an access flag that its buffer lacks.")
-        region = super().get_sub_region(origin, size, flags)
-        return with_flags(region, flags | (self._flags & ~_ACCESS if asked else self._flags))
-
-
-def with_flags(buffer: cl.Buffer, flags: int) -> cl.Buffer:
-    vars(buffer)["_flags"] = flags
-    return buffer
+        inherited = self._lent_flags & ~_ACCESS if asked else self._lent_flags
+        return self._sub_region(origin, size, flags, flags | inherited)
 
 
 def reason_in_flags(flags: int) -> str | None:
@@ -76,16 +75,11 @@ def plain_buffer(
         return reason
     if (pool := pools.pool_for(context)) is None:
         return SEVERAL_DEVICES
-    engine, flags, loan = engine_of(pool), flags or _READ_WRITE, None
-    if nbytes <= engine.state.cache.largest:
-        try:
-            loan = engine.lend_plain(nbytes, flags, contents)
-        except OutOfMemoryError:  # The driver had no memory for the contents.
-            pass
-    if loan is None:
+    engine, flags = engine_of(pool), flags or _READ_WRITE
+    if (loan := engine.lend_plain(nbytes, flags, contents)) is None:
         pools.free_idle()
         return SHORTAGE
-    buffer = with_flags(lent_buffer(PlainBuffer, loan), flags)
+    buffer = lent_buffer(PlainBuffer, loan, flags)
     if engine.traits.limits_constant_blocks:
         block_size: Any = cl.Buffer.get_info(buffer, cl.mem_info.SIZE)
         if nbytes <= engine.device.max_constant_buffer_size < block_size:
@@ -114,7 +108,7 @@ def serve_buffers(patches: Patches, pools: Pools) -> None:
         original(buffer, *args, **kwargs)
         left_to_driver.add(reason_in_flags(buffer.flags) or "a subclass of Buffer", buffer.size)
 
-    patches.divert(cl.Buffer, construct)
+    patches.divert(cl.Buffer, BufferConstructor(PlainBuffer, pools.engines, construct))
     patches.replace(cl.Buffer, "__init__", init)
 
 

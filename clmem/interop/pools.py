@@ -37,8 +37,9 @@ class Pools:
         self._lock = threading.RLock()
         # By the address of the context, which the pool keeps from being used again.
         self._pools: dict[int, Pool] = {}
+        self.engines: dict[int, Engine] = {}
         # Marks a wrapper as known. Not `self`, which holds the pools.
-        self._mark = object()
+        self.mark = object()
         # By `id`, oldest first.
         self._queues: weakref.WeakValueDictionary[int, _KnownQueue] = weakref.WeakValueDictionary()
 
@@ -47,7 +48,7 @@ class Pools:
 
     def learn(self, queue: Any) -> None:
         """Make a queue known to every pool, the program's own too, and to those that come later."""
-        if getattr(queue, "_clmem_mark", None) is self._mark:
+        if getattr(queue, "_clmem_mark", None) is self.mark:
             return
         if not isinstance(queue, cl.CommandQueue) or queue.properties & _ON_DEVICE:
             return
@@ -55,7 +56,7 @@ class Pools:
         self._queues[id(known)] = known
         for engine in books.live_engines():
             known.teach(engine)
-        vars(queue).update(_clmem_known=known, _clmem_mark=self._mark)
+        vars(queue).update(_clmem_known=known, _clmem_mark=self.mark)
 
     def teach(self, new_engine: Engine) -> None:
         for known in self._known_queues():
@@ -81,6 +82,7 @@ class Pools:
             if pool is None or engine_of(pool).state.is_closed:
                 self._drop_abandoned()
                 pool = self._pools[context.int_ptr] = self._new_pool(context, queue)
+                self.engines[context.int_ptr] = engine_of(pool)
         return pool
 
     def _new_pool(self, context: cl.Context, queue: cl.CommandQueue | None) -> Pool:
@@ -102,7 +104,7 @@ class Pools:
                 pool.trim()
                 # The pool's wrapper, its `_KnownQueue` and the engine each hold a reference.
                 if books.count_queues(state) == 1 and pool.queue.reference_count <= 3:
-                    del self._pools[key]
+                    del self._pools[key], self.engines[key]
 
     def free_idle(self) -> bool:
         """Give back all that the pools keep for reuse. Return whether there was any."""

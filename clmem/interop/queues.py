@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import pyopencl as cl
 
+from ..engine.unchanged import Enqueue
 from .bounds import bounded
 from .patches import Patches
 from .pools import Pools
@@ -26,21 +26,6 @@ def watch_queues(patches: Patches, pools: Pools) -> None:
     # The compiled class would go past the new `__init__`. Only its subclasses would not.
     patches.divert(cl.CommandQueue, functools.partial(type.__call__, cl.CommandQueue))
     for module, name, command in enqueue_functions():
-        patches.replace(module, name, _watched(command, getattr(module, name), pools))
-
-
-def _watched(command: str, original: Callable[..., Any], pools: Pools) -> Callable[..., Any]:
-    checked = bounded(command, original)
-
-    @functools.wraps(original)
-    def enqueue(*args: Any, **kwargs: Any) -> Any:
-        pools.learn(args[0] if args else kwargs.get("queue"))
-        try:
-            return checked(*args, **kwargs)
-        except cl.MemoryError:
-            # A driver may allocate at the first command, and miss the memory that a pool keeps.
-            if not pools.free_idle():
-                raise
-        return checked(*args, **kwargs)
-
-    return enqueue
+        function = getattr(module, name)
+        watched = Enqueue(function, bounded(command, function), pools)
+        patches.replace(module, name, functools.update_wrapper(watched, function))

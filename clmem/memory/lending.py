@@ -37,13 +37,16 @@ class LentBuffer(cl.Buffer):
         del loan
 
     def get_sub_region(self, origin: int, size: int, flags: int = 0) -> cl.Buffer:
+        return self._sub_region(origin, size, flags, flags)
+
+    def _sub_region(self, origin: int, size: int, flags: int, shown_flags: int) -> cl.Buffer:
         loan = loan_of(self, "This lent buffer")
         if not 0 <= origin <= origin + size <= self._lent_bytes:
             raise RegionError(
                 f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._lent_bytes}."
             )
         cut = partial(super().get_sub_region, origin, size, flags)
-        return lent_region(type(self), loan, cut, size)
+        return lent_region(type(self), loan, cut, size, shown_flags)
 
     def __getitem__(self, span: slice, /) -> cl.Buffer:
         start, stop, step = span.indices(self._lent_bytes) if isinstance(span, slice) else (0, 0, 0)

@@ -80,3 +80,10 @@ def test_the_comparison_of_streams_runs():
     run = python(ROOT / "benchmarks/streams.py", "--sizes", "4KiB", "--drift", "--rounds", 2)
     assert run.returncode == 0, run.stderr
     assert "floor, three queues" in run.stdout
+
+
+def test_the_loop_on_plain_buffers_runs():
+    options = ("--sizes", "4KiB", "--rounds", 2, "--seconds", 0.01)
+    run = python(ROOT / "benchmarks/unchanged.py", *options)
+    assert run.returncode == 0, run.stderr
+    assert "COPY_HOST_PTR" in run.stdout

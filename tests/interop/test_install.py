@@ -1,6 +1,7 @@
 """``install()`` pools the arrays of code that names no allocator, and finds its queues."""
 
 import gc
+import time
 import weakref
 
 import numpy as np
@@ -25,29 +26,11 @@ from ..hazards import (
     plain_builds,
     scribble,
 )
-from ..support import SOURCE, eventually, open_gate
+from ..support import SOURCE, books_of, eventually, open_gate
 
 pytestmark = plain_builds
 
 UNPATCHED_FILL = cl._cl._enqueue_fill_buffer
-
-
-@pytest.fixture
-def install(gates):
-    installations = []
-
-    def make():
-        installations.append(clmem.install())
-        return installations[-1]
-
-    yield make
-    for gate in gates:
-        if gate.command_execution_status > 0:
-            open_gate(gate)
-    for installation in reversed(installations):
-        installation.uninstall()
-        for pool in installation.pools:
-            pool.close()
 
 
 def small_array(place):
@@ -137,6 +120,29 @@ def test_a_queue_is_found_however_it_is_used(install, make_queue, make_gate, use
     assert (contents(first, new, [scribbled]) == JUNK).all()
 
 
+class OwnQueue(cl.CommandQueue):
+    pass
+
+
+@pytest.mark.parametrize("cls", [cl.CommandQueue, OwnQueue])
+@pytest.mark.parametrize("made", ["before the pool", "after the pool"])
+def test_a_queue_that_only_c_code_uses_is_known_from_its_making(
+    install, make_queue, make_gate, cls, made
+):
+    first, gate = make_queue(), make_gate()
+    install()
+    second = cls(first.context) if made == "before the pool" else None
+    x = cla.to_device(first, DATA)
+    second, pool = second or cls(context=first.context), x.allocator
+    assert type(second) is cls
+    late = UNPATCHED_FILL(second, x.data, np.int32(1), 0, NBYTES, [gate])
+    del x
+    new, scribbled = scribble(pool, first)
+    open_gate(gate)
+    late.wait()
+    assert (contents(first, new, [scribbled]) == JUNK).all()
+
+
 def test_a_new_queue_waits_for_a_block_that_was_lent_busy(install, make_queue, make_gate):
     install()
     first, gate = make_queue(), make_gate()
@@ -165,13 +171,16 @@ def test_the_pool_outlasts_the_with_block_of_its_first_queue(install, context):
             assert_array_equal((x + x).get(), 2 * DATA)
 
 
-def test_uninstall_restores_pyopencl_and_leaves_arrays_valid(install, make_queue):
+@pytest.mark.parametrize("all_buffers", [False, True])
+def test_uninstall_restores_pyopencl_and_leaves_arrays_valid(install, make_queue, all_buffers):
     def entry_points():
-        return cla.Array.__init__, cl.enqueue_nd_range_kernel, dict(vars(cl._cl))
+        classes = [value for value in vars(cl._cl).values() if isinstance(value, type)]
+        return [dict(vars(holder)) for holder in (cl, cl._cl, cla.Array, *classes)]
 
     queue, originals = make_queue(), entry_points()
-    with install() as installation:
+    with install(all_buffers=all_buffers) as installation:
         x = cla.to_device(queue, DATA)
+    assert type(plain_buffer(queue.context)) is cl.Buffer
     assert entry_points() == originals
     assert small_array(queue).allocator is None
     assert_array_equal((x + x).get(), 2 * DATA)
@@ -265,3 +274,64 @@ def test_the_pools_of_abandoned_contexts_are_let_go(install, make_queue):
     # A driver's thread may hold the queue for a moment after its last command.
     assert eventually(next_job_lets_go)
     assert small_array(queue).allocator is kept
+
+
+def test_plain_buffers_are_served_only_while_an_installation_asks(install, context):
+    installation = install()
+    assert type(plain_buffer(context)) is cl.Buffer
+    with install(all_buffers=True):
+        held = plain_buffer(context)
+    assert type(plain_buffer(context)) is cl.Buffer
+    assert installation.pools[0].active_bytes == held.size
+
+
+def test_all_buffers_must_be_true_or_false():
+    with pytest.raises(clmem.ArgumentError, match="all_buffers"):
+        clmem.install(all_buffers="no")
+
+
+@pytest.mark.parametrize("kind", ["array", "plain"])
+def test_idle_blocks_go_back_with_no_call(install, make_queue, monkeypatch, kind):
+    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.05)
+    monkeypatch.setenv("CLMEM_CHECK", "0")
+    monkeypatch.setattr("clmem.engine.worker._POLL_SECONDS", 0.01)
+    installation, queue = install(all_buffers=True), make_queue()
+    kept = cla.to_device(queue, DATA)
+    dropped = cla.to_device(queue, DATA) if kind == "array" else plain_buffer(queue.context)
+    books = books_of(installation.pools[0])
+    time.sleep(0.2)  # The worker has nothing to do now, so the release must wake it.
+    assert books.reserved == 2 * NBYTES
+    del dropped
+    assert eventually(lambda: books.reserved == NBYTES)
+    assert_array_equal(kept.get(), DATA)
+
+
+def test_blocks_that_a_loop_uses_stay_and_so_do_a_pool_of_ones_own(install, pool, monkeypatch):
+    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.5)
+    installation = install(all_buffers=True)
+    pool(NBYTES).release()
+    for _ in range(30):
+        plain_buffer(pool.context).release()
+        time.sleep(0.05)
+        installation.pools[0].finish()
+    assert installation.pools[0].stats().driver_releases <= 1
+    assert pool.stats().driver_releases == 0
+
+
+def test_a_command_that_finds_no_memory_is_tried_again_without_the_cache(
+    install, make_queue, monkeypatch
+):
+    def marker(queue, wait_for=None):
+        if books_of(installation.pools[0]).reserved:
+            raise cl.MemoryError("no room")
+        return "enqueued"
+
+    monkeypatch.setattr(cl._cl, "_enqueue_marker", marker)
+    installation, queue = install(), make_queue()
+    held = small_array(queue)
+    with pytest.raises(cl.MemoryError):
+        cl._cl._enqueue_marker(queue)
+    del held
+    installation.pools[0].finish()
+    assert cl._cl._enqueue_marker(queue) == "enqueued"
+    installation.uninstall()

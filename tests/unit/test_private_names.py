@@ -1,4 +1,4 @@
-"""Only ``clmem.interop`` touches pyopencl's private names, and those that it needs exist."""
+"""Only one module touches pyopencl's private names, and those that it needs exist."""
 
 import inspect
 import re
@@ -11,8 +11,11 @@ import pytest
 from pyopencl import _cl
 
 import clmem
+from clmem.interop import bounds
+from clmem.interop.private import enqueue_functions
 
 PACKAGE = Path(clmem.__file__).parent
+MODULE = PACKAGE / "interop" / "private.py"
 SOURCES = [path for suffix in ("py", "pyx", "pxd") for path in PACKAGE.rglob(f"*.{suffix}")]
 ARRAY_PARAMETERS = list(inspect.signature(pyopencl.array.Array.__init__).parameters)
 
@@ -51,18 +54,26 @@ def test_the_search_finds_a_private_name(line):
     assert private_names_in(line)
 
 
-def test_private_names_appear_only_in_interop():
+def test_private_names_appear_in_one_module():
     assert any(path.suffix == ".pyx" for path in SOURCES)
     found = {
         str(path.relative_to(PACKAGE)): private_names_in(path.read_text("utf-8"))
         for path in SOURCES
-        if path.parent != PACKAGE / "interop"
+        if path != MODULE
     }
     assert {path: names for path, names in found.items() if names} == {}
 
 
-def test_the_private_names_in_interop_exist():
-    text = "".join(path.read_text("utf-8") for path in (PACKAGE / "interop").glob("*.py"))
-    named = private_names_in(text) | set(re.findall(r'"(_(?!clmem)[a-z]\w*)"', text))
-    assert {"_cl", "_enqueue_copy_buffer", "_queue", "_context"} <= named <= PRIVATE
+def test_the_private_names_in_that_module_exist():
+    text = MODULE.read_text("utf-8")
+    named = private_names_in(text) | set(re.findall(r'"(_[a-z]\w*)"', text))
+    assert {"_cl", "_custom_init", "_ErrorRecord", "_queue", "_context"} <= named <= PRIVATE
     assert ARRAY_PARAMETERS[1:7] == ["cq", "shape", "dtype", "order", "allocator", "data"]
+
+
+@pytest.mark.parametrize("command", bounds._ENDS)
+def test_each_bounded_command_exists_with_the_parameters_that_its_check_takes(command):
+    module, name = next(place[:2] for place in enqueue_functions() if place[2] == command)
+    theirs = re.findall(r"[(,] ?(\w+):", getattr(module, name).__doc__)
+    ours = [name for name in inspect.signature(bounds._ENDS[command]).parameters if name.strip("_")]
+    assert ours == theirs[: len(ours)]

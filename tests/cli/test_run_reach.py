@@ -1,0 +1,127 @@
+"""How far ``clmem run`` reaches: plain buffers, modules and workers. And what it says of that."""
+
+import os
+import re
+import textwrap
+
+import pytest
+
+from ..support import ROOT, python
+
+WORK = """\
+import multiprocessing, subprocess, sys, concurrent.futures
+import numpy as np, pyopencl as cl, pyopencl.array
+from pyopencl import Buffer
+from clmem.devices import default_queue
+class Result: pass
+def work(index):
+    global kept
+    queue = default_queue()
+    source = "kernel void put(global int *y, int at) { y[at] = 1; }"
+    kept = Buffer(queue.context, cl.mem_flags.READ_WRITE, 4000)
+    cl.Program(queue.context, source).build().put(queue, (1,), None, kept, np.int32(index))
+    queue.finish()
+    return Result()
+"""
+WORKERS = {
+    method: f"multiprocessing.get_context({method!r}).Process(target=work, args=[{{}}]).start()"
+    for method in ("spawn", "fork", "forkserver")
+} | {
+    "Pool": "with multiprocessing.get_context('spawn').Pool(1) as pool: pool.map(work, [{}])",
+    "executor": "concurrent.futures.ProcessPoolExecutor(1).submit(work, {}).result()",
+    "subprocess": "subprocess.run([sys.executable, '-c', 'import script; script.work({})'])",
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(code, *options, env=None):
+        main = textwrap.indent(textwrap.dedent(code), "    ")
+        (tmp_path / "script.py").write_text(f"{WORK}if __name__ == '__main__':\n{main}")
+        (tmp_path / "tmp").mkdir(exist_ok=True)
+        env = {"CLMEM_CHECK": "0", "TMPDIR": str(tmp_path / "tmp"), **(env or {})}
+        return python("-m", "clmem", "run", *options, "script.py", cwd=tmp_path, env=env)
+
+    return run
+
+
+MIXED = """
+    work(0)
+    queue = default_queue()
+    array = cl.array.empty(queue, 1000, np.uint8)
+    pinned = [Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, 512) for _ in range(2)]
+"""
+
+
+def test_the_summary_says_what_was_served_and_what_was_left(run, tmp_path):
+    result = run(MIXED)
+    assert result.returncode == 0, result.stderr
+    assert re.search(
+        r"served 2 requests for .* \(5,000 bytes\)\.\n"
+        r"clmem: left to the driver 2 requests for .* \(1,024 bytes\): ALLOC_HOST_PTR\.\n$",
+        result.stderr,
+    )
+    assert not list((tmp_path / "tmp").glob("clmem*"))
+
+
+def test_arrays_only_leaves_plain_buffers_in_workers_too(run):
+    result = run(MIXED + "    " + WORKERS["spawn"].format(0), "--arrays-only")
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"served 1 request for .* \(1,000 bytes\)\.\n.*--arrays-only", result.stderr)
+
+
+@pytest.mark.parametrize("kind", WORKERS)
+def test_an_overrun_in_a_worker_fails_the_run(run, kind):
+    result = run(WORKERS[kind].format(1000), "--check")
+    assert result.returncode == 1, result.stderr
+    assert result.stderr.count("OutOfBoundsError") == 1
+    assert "script.py:10" in result.stderr
+    assert "served 1 request for" in result.stderr
+
+
+def test_correct_workers_are_counted_and_fail_nothing(run):
+    result = run(f"{WORKERS['Pool'].format(999)}\n{WORKERS['spawn'].format(0)}\nwork(1)", "--check")
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("clmem: process ") == 2
+    assert "served 3 requests for" in result.stderr
+
+
+def test_an_overrun_fails_the_run_even_if_its_error_is_caught(run):
+    code = """
+        work(1000)
+        context, kept = kept.context, None
+        try:
+            for _ in range(100_000): Buffer(context, cl.mem_flags.READ_WRITE, 4)
+        except Exception: print("caught")
+    """
+    result = run(code, "--check")
+    assert (result.returncode, result.stdout) == (1, "caught\n"), result.stderr
+    assert result.stderr.count("OutOfBoundsError") == 1
+
+
+def test_a_worker_sees_the_path_and_the_sitecustomize_that_it_would(run, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text("MARK = 'mine'")
+    inner = "import sys, sitecustomize; print(sitecustomize.MARK, sys.path)"
+    paths = [str(site), str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
+    env = {"PYTHONPATH": os.pathsep.join(paths)}
+    result = run(f"subprocess.run([sys.executable, '-c', {inner!r}])", env=env)
+    assert result.stdout == python("-c", inner, env=env).stdout
+    assert result.stdout.startswith("mine")
+
+
+def test_a_module_sees_what_it_would_under_python(tmp_path):
+    (package := tmp_path / "package").mkdir()
+    (package / "__init__.py").write_text("")
+    (package / "__main__.py").write_text(
+        "import sys\nprint(__name__, __spec__.name, sys.argv, sys.path[0])\nsys.exit(5)"
+    )
+    arguments = ("-m", "package", "--check", "-m", "x")
+    result = python("-m", "clmem", "run", *arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (5, python(*arguments, cwd=tmp_path).stdout)
+
+
+def test_a_missing_module_is_named(tmp_path):
+    result = python("-m", "clmem", "run", "-m", "missing", cwd=tmp_path)
+    assert result.returncode == 1
+    assert "No module named missing" in result.stderr

@@ -1,0 +1,159 @@
+"""A plain buffer belongs to no queue, so its block is one that nothing uses or holds."""
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+from numpy.testing import assert_array_equal
+
+from ..conftest import change_traits
+from ..hazards import DATA, JUNK, NBYTES, contents, copy, fill, plain_buffer, plain_builds
+from ..support import eventually, has_ended, open_gate
+
+pytestmark = plain_builds
+
+F = cl.mem_flags
+WRAP_UNSEEN = cl.Buffer.from_int_ptr
+RGBA = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.SIGNED_INT32)
+PEEK = """
+kernel void peek(read_only image1d_buffer_t image, global int4 *y) {
+    y[get_global_id(0)] = read_imagei(image, (int) get_global_id(0));
+}
+"""
+
+
+@pytest.fixture(params=["as the driver is", "with fences alone"])
+def installation(request, install, monkeypatch):
+    if request.param == "with fences alone":
+        change_traits(monkeypatch, counts_commands=False)
+    return install(all_buffers=True)
+
+
+def with_data(context, data=DATA):
+    return cl.Buffer(context, F.READ_WRITE | F.COPY_HOST_PTR, hostbuf=data)
+
+
+def junk(context):
+    return with_data(context, np.full_like(DATA, JUNK))
+
+
+def overwrite_free_blocks(installation):
+    (pool,) = installation.pools
+    pool.finish()
+    return [junk(pool.context) for _ in range(3)] + [cla.to_device(pool.queue, 0 * DATA)]
+
+
+def test_a_loop_reuses_its_blocks(installation, make_queue):
+    queue = make_queue()
+    for step in range(200):
+        assert_array_equal(contents(queue, with_data(queue.context, DATA + step)), DATA + step)
+    assert installation.pools[0].stats().driver_allocations < 100
+
+
+@pytest.mark.parametrize("earlier", ["plain", "array"])
+@pytest.mark.parametrize("queues", [1, 2])
+def test_a_busy_block_is_not_taken_and_nothing_waits_for_it(
+    installation, make_queue, make_gate, earlier, queues
+):
+    queue, gate = [make_queue() for _ in range(queues)][-1], make_gate()
+    source = with_data(queue.context) if earlier == "plain" else cla.to_device(queue, DATA).data
+    target = plain_buffer(queue.context)
+    copied = copy(queue, target, source, [gate])
+    del source
+    others = [junk(queue.context) for _ in range(3)]
+    assert not has_ended(copied)
+    open_gate(gate)
+    assert_array_equal(contents(queue, target), DATA)
+    assert (contents(queue, others[0]) == JUNK).all()
+
+
+def test_an_array_does_not_take_a_busy_plain_block(installation, make_queue, make_gate):
+    queue, gate = make_queue(), make_gate()
+    source = with_data(queue.context)
+    address = source.int_ptr
+    fill(queue, source, JUNK, [gate])
+    del source
+    assert cla.empty(queue, NBYTES, np.uint8).data.int_ptr != address
+
+
+def test_first_contents_are_in_place_on_return(installation, make_queue, make_gate):
+    stuck, data = make_queue(), DATA.copy()
+    cl.enqueue_marker(stuck, [make_gate()])
+    buffer = with_data(stuck.context, data)
+    data[:] = JUNK
+    assert_array_equal(contents(make_queue(), buffer), DATA)
+
+
+@pytest.mark.parametrize("wrap", [WRAP_UNSEEN, None], ids=["C code", "from_int_ptr"])
+def test_a_block_that_other_code_has_retained_is_left_to_it(installation, make_queue, wrap):
+    queue = make_queue()
+    buffer = with_data(queue.context)
+    retained = (wrap or cl.Buffer.from_int_ptr)(buffer.int_ptr)
+    buffer.release()
+    overwrite_free_blocks(installation)
+    assert_array_equal(contents(queue, retained)[: DATA.size], DATA)
+
+
+def test_a_plain_buffer_takes_no_arrays_block_that_is_retained(
+    installation, make_queue, monkeypatch
+):
+    monkeypatch.setenv("CLMEM_CHECK", "0")  # It poisons a block as that returns.
+    queue = make_queue()
+    array = cla.to_device(queue, DATA)
+    retained = WRAP_UNSEEN(array.data.int_ptr)
+    del array
+    overwrite_free_blocks(installation)
+    assert_array_equal(contents(queue, retained), DATA)
+
+
+def test_a_sub_region_and_a_mapping_hold_their_blocks(installation, make_queue):
+    queue = make_queue()
+    region = with_data(queue.context)[:]
+    access = cl.map_flags.READ
+    mapped, _ = cl.enqueue_map_buffer(queue, with_data(queue.context), access, 0, DATA.shape, "i4")
+    overwrite_free_blocks(installation)
+    assert_array_equal(contents(queue, region), DATA)
+    assert_array_equal(mapped, DATA)
+
+
+@pytest.mark.parametrize("kind", ["plain", "array", "allocator=pool"])
+def test_an_image_holds_its_block_until_it_is_dropped(
+    installation, make_queue, make_pool, needs_images, kind
+):
+    queue = make_queue()
+    own = make_pool(queue) if kind == "allocator=pool" else None
+    target = plain_buffer(queue.context)
+    buffer = with_data(queue.context) if kind == "plain" else cla.to_device(queue, DATA, own).data
+    image = cl.create_image(queue.context, F.READ_ONLY, RGBA, (NBYTES // 16,), buffer=buffer)
+    del buffer
+    overwrite_free_blocks(installation)
+    cla.to_device(queue, 0 * DATA, own)
+    cl.Program(queue.context, PEEK).build().peek(queue, (NBYTES // 16,), None, image, target)
+    assert_array_equal(contents(queue, target), DATA)
+    del image, target
+    assert eventually(lambda: not (own or installation.pools[0]).active_blocks)
+
+
+def test_busy_blocks_do_not_pile_up(installation, make_queue, make_gate, monkeypatch):
+    monkeypatch.setenv("CLMEM_CHECK", "0")  # There a block stays until its guard has been read.
+    queue, gate = make_queue(), make_gate()
+    targets = [plain_buffer(queue.context) for _ in range(40)]
+    for step, target in enumerate(targets):
+        copy(queue, target, with_data(queue.context, DATA + step), [gate])
+    assert installation.pools[0].stats().pending_bytes < 15 * NBYTES
+    open_gate(gate)
+    for step, target in enumerate(targets):
+        assert_array_equal(contents(queue, target), DATA + step)
+
+
+def test_idle_blocks_go_back_beside_a_stuck_queue(installation, make_queue, make_gate, monkeypatch):
+    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.3)
+    queue = make_queue()
+    held = with_data(queue.context)
+    with_data(queue.context).release()
+    (pool,) = installation.pools
+    pool.finish()
+    fill(queue, held, JUNK, [make_gate()])
+    queue.flush()
+    assert eventually(lambda: pool.stats().reserved_bytes == NBYTES)
+    assert junk(queue.context).size == NBYTES
