@@ -59,12 +59,13 @@ def main(args: argparse.Namespace) -> int:
             sys.stdout.flush()
         with contextlib.suppress(OSError, ValueError):
             print(*_summary(outcomes, args.arrays_only), sep="\n", file=stream)
-    return status or int(any(outcome.problems for outcome in outcomes))
+    return status % 256 or int(any(outcome.problems for outcome in outcomes))
 
 
 def _check_script(script: str, trace: str | None) -> None:
     if not os.path.isfile(script):
-        raise ArgumentError(f"There is no script {script!r}.")
+        hint = "" if script.endswith(".py") else " Name a Python file, or a module after -m."
+        raise ArgumentError(f"There is no script {script!r}.{hint}")
     if trace and os.path.exists(trace) and os.path.samefile(trace, script):
         raise ArgumentError("--record names the script itself. Give the trace a path of its own.")
 
@@ -91,7 +92,7 @@ def _summary(outcomes: list[Outcome], arrays_only: bool) -> list[str]:
         requests, nbytes = map(sum, zip(*(outcome.served for outcome in outcomes), strict=True))
         notes.append(f"served {_requests(requests, nbytes)}.")
     else:
-        notes.append("served nothing: no pyopencl arrays or buffers that it can pool were made.")
+        notes.append("served nothing: it saw no pyopencl arrays or buffers that it can pool.")
     left = Tally()
     for outcome in outcomes:
         for reason, (requests, nbytes) in outcome.left.items():

@@ -5,9 +5,9 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
+import functools
 import json
-import multiprocessing.queues
-import multiprocessing.util
+import multiprocessing.connection
 import os
 import shutil
 import sys
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.system import is_forked
+from ..errors import Error
 from .watch import Outcome, Watch
 
 
@@ -59,26 +60,24 @@ class _Worker:
         self._written = Outcome()
         self.watch = Watch(all_buffers, self._write)
         atexit.register(self.report)
-        # A fork of multiprocessing's runs these finalizers, and no exit handlers.
-        multiprocessing.util.register_after_fork(self, _Worker._report_when_finalized)
-        self._report_before_results()
+        # A fork ends with no exit handlers, and a worker is often killed once its result has come.
+        self._report_before(os, "_exit")
+        self._report_before(multiprocessing.connection.Connection, "_send_bytes")
 
-    def _report_when_finalized(self) -> None:
-        multiprocessing.util.Finalize(None, self.report, exitpriority=0)
+    def _report_before(self, holder: Any, name: str) -> None:
+        original = getattr(holder, name)
 
-    def _report_before_results(self) -> None:
-        """A ``multiprocessing.Pool`` kills its workers once it has their results."""
-        original = multiprocessing.queues.SimpleQueue.put
-
-        def put(queue: Any, obj: Any) -> None:
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
             self.report()
-            original(queue, obj)
+            return original(*args, **kwargs)
 
-        multiprocessing.queues.SimpleQueue.put = put  # type: ignore[assignment]
+        setattr(holder, name, call)
 
     def report(self) -> None:
         if os.getpid() == self._pid:
-            self.watch.review()
+            with contextlib.suppress(Error):  # The program's own calls will tell of a lost device.
+                self.watch.review()
             self._write()
 
     def _write(self) -> None:
@@ -87,14 +86,13 @@ class _Worker:
             if outcome == self._written:
                 return
             self._written, draft = outcome, self._path.with_suffix(".draft")
-            with contextlib.suppress(FileNotFoundError):  # It has outlived the run.
+            with contextlib.suppress(OSError):  # It may have outlived the run, and its folder.
                 draft.write_text(json.dumps(dataclasses.asdict(outcome)))
                 draft.replace(self._path)
 
 
-def follow_this_process() -> None:
-    settings = os.environ["CLMEM_RUN_FOLDER"], os.environ["CLMEM_RUN_ALL_BUFFERS"] == "1"
-    _follow_forks(_Worker(*settings).watch, *settings)
+def follow_this_process(folder: str, all_buffers: bool) -> None:
+    _follow_forks(_Worker(folder, all_buffers).watch, folder, all_buffers)
 
 
 def _follow_forks(watch: Watch, folder: str, all_buffers: bool) -> None:

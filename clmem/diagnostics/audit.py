@@ -5,6 +5,7 @@ Damage to a lent buffer is raised from some later call, whose caller may well ca
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable
 
@@ -22,23 +23,27 @@ class Audit:
 
     def __init__(self, report: Callable[[str], None], *, reports_all: bool = False) -> None:
         self._report, self._reports_all = report, reports_all
-        self._is_reviewing = False
+        self._this_thread = threading.local()
+        # Guards changes to `_engines`. Reentrant, because a finalizer may make a pool.
+        self._lock = threading.RLock()
         # Held, or a pool that the program drops would close with its guards unread.
         self._engines: list[CheckedEngine] = []
 
     def observe(self, engine: Engine) -> None:
         if isinstance(engine, CheckedEngine):
-            self._let_go_of_unused()
             engine.on_damage(self._note_damage)
-            self._engines.append(engine)
+            with self._lock:
+                self._let_go_of_unused()
+                self._engines.append(engine)
 
     def review(self) -> None:
         """Look at every guard that has not been looked at, and at those of live lent buffers."""
-        for engine in list(self._engines):
-            self._review(engine)
+        with self._lock:
+            for engine in list(self._engines):
+                self._review(engine)
 
     def _review(self, engine: CheckedEngine) -> None:
-        self._is_reviewing = True
+        self._this_thread.is_reviewing = True
         try:
             engine.review_all()
         except OutOfBoundsError:  # `_note_damage` has reported it.
@@ -46,10 +51,10 @@ class Audit:
         except Error as error:
             self._report(f"{type(error).__name__}: {error}")
         finally:
-            self._is_reviewing = False
+            self._this_thread.is_reviewing = False
 
     def _note_damage(self, message: str, is_lent: bool) -> None:
-        if is_lent or self._reports_all or self._is_reviewing:
+        if is_lent or self._reports_all or getattr(self._this_thread, "is_reviewing", False):
             self._report(f"OutOfBoundsError: {message}")
 
     def _let_go_of_unused(self) -> None:

@@ -124,7 +124,7 @@ class Inspection:
         advice = "Compare the global size with the buffer's size, and check the kernel's indices."
         if dtype is None:
             where = f"at byte offset {offset}, {side} of its {self.nbytes} bytes"
-            advice += " Give enqueue_copy a byte_count."
+            advice += " Outside install(), give enqueue_copy a byte_count."
         else:
             where = f"at element offset {(offset - self.position) // dtype.itemsize}"
             if self.position:

@@ -78,7 +78,7 @@ class Inspector:
             inspection.wait_for(state, command)
         self._judge(engine, self._take_finished(engine) + inspections)
 
-    def inspect_lent(self, loan: Handle, queue: cl.CommandQueue, subject: str) -> bool:
+    def inspect_lent(self, loan: Handle, queue: cl.CommandQueue | None, subject: str) -> bool:
         """Ask for the guard of a block that other code has used, behind that code's commands."""
         found = self._read(loan, queue, subject, behind_readers=True)
         self._defer([] if found is None else [found])
@@ -88,7 +88,7 @@ class Inspector:
         """Ask for the guards of the lent blocks that have returned, poison them and free them."""
         for loan in inspection.lent_blocks(engine, False):
             try:
-                is_guarded = self.inspect_lent(loan, engine.queue, "A lent buffer")
+                is_guarded = self.inspect_lent(loan, None, "A lent buffer")
                 # Other code may have retained a plain buffer, and may still want its contents.
                 if is_guarded and not plain_flags(loan):
                     fill(engine, loan, POISON, None, None)
@@ -102,7 +102,7 @@ class Inspector:
         self.inspect_returned(engine)
         loans = inspection.lent_blocks(engine, True)
         for loan in loans:
-            self.inspect_lent(loan, engine.queue, "A lent buffer")
+            self.inspect_lent(loan, None, "A lent buffer")
         return loans
 
     def review_all(self, engine: Engine) -> None:
@@ -136,7 +136,12 @@ class Inspector:
         return finished
 
     def _read(
-        self, handle: Handle, queue: cl.CommandQueue, subject: str, *, behind_readers: bool = False
+        self,
+        handle: Handle,
+        queue: cl.CommandQueue | None,
+        subject: str,
+        *,
+        behind_readers: bool = False,
     ) -> Inspection | None:
         notes = inspection.notes_of(handle)
         if notes is None or notes.is_image or not notes.is_painted:

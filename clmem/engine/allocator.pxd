@@ -37,7 +37,7 @@ cdef class Request:
     cdef void describe(
         self, int64_t nbytes, int64_t least, Queue queue, bint is_lent, ImageType image
     ) noexcept
-    cdef void describe_plain(self, int64_t nbytes, Queue queue, int flags) noexcept
+    cdef void make_plain(self, int flags) noexcept
     cdef void forgo_growth(self) noexcept
 
 

@@ -43,8 +43,7 @@ cdef class Request:
         self.queue, self.is_lent = queue, is_lent
         self.image, self.kind = image, 0 if image is None else image.kind
 
-    cdef void describe_plain(self, int64_t nbytes, Queue queue, int flags) noexcept:
-        self.describe(nbytes, nbytes, queue, True, None)
+    cdef void make_plain(self, int flags) noexcept:
         self.plain_flags = flags
 
     cdef void forgo_growth(self) noexcept:
@@ -137,7 +136,7 @@ cdef class Allocator:
         """Serve the request from a free block, however busy: the device waits, not the host."""
         cdef DeviceBlock block = self.reuse(request), stuck_fit = None
         cdef FreeList busy
-        if block is not None:
+        if block is not None or request.plain_flags:
             return block
         self.returns.fence()
         cdef int64_t most = max(size_class(request.least), self.cache.largest_fit(request.least))

@@ -9,6 +9,7 @@ from .handles cimport new_handle, require_alive
 from .heap cimport PinnedRange
 from .launch cimport plan_launch
 from .layouts cimport layout_like, layout_of
+from .opencl cimport READ_WRITE
 from .operations cimport Fill, gates_of, queue_of
 from .ordering cimport DeviceBlock
 from .pinning cimport allocate_pinned
@@ -78,7 +79,8 @@ cdef class Engine:
         cdef Handle loan = self.blank(Handle, layout_of(nbytes, BYTE), None)
         cdef Request request = Request.__new__(Request)
         cdef DeviceBlock block
-        request.describe_plain(loan.extent(), loan.own_queue, flags)
+        request.describe(loan.extent(), 0, loan.own_queue, True, None)
+        request.make_plain(flags)
         try:
             block = self.state.allocate(request)
             if block is None:
@@ -100,6 +102,8 @@ cdef class Engine:
         cdef Request request = Request.__new__(Request)
         cdef DeviceBlock block = None
         request.describe(handle.extent(), least, queue, is_lent, handle.image)
+        if is_lent and self.state.lends_plain:
+            request.make_plain(READ_WRITE)
         if not request.least:
             self.state.require_open()
             self.state.cache.count_empty_request()

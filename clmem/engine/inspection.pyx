@@ -43,7 +43,7 @@ def whole_block(Handle handle not None, bint may_go_aside=False):
     """Return a view of a block with its guards, and where its contents start and end.
 
     Writes through the view don't count as the user's. With `may_go_aside`, its queue is the
-    private one if the block is idle.
+    private one if the block is idle. That of a plain block is never the user's.
     """
     cdef PoolState state = handle.state
     require_alive(handle)
@@ -54,8 +54,11 @@ def whole_block(Handle handle not None, bint may_go_aside=False):
     cdef Handle view = new_view(Handle, handle, layout, -block.start)
     state.lock.acquire()
     try:
-        is_aside = may_go_aside and not (block.is_unfenced or block.is_in_use())
-        view.inspect(handle.image, state.private_queue() if is_aside else handle.own_queue)
+        if may_go_aside and not (block.is_unfenced or block.is_in_use()):
+            view.inspect(handle.image, state.private_queue())
+        else:
+            queue = state.guard_queue() if block.plain_flags else handle.own_queue
+            view.inspect(handle.image, queue)
     finally:
         state.unlock()
     return view, block.start, block.start + block.nbytes
@@ -69,7 +72,7 @@ def end_painting(Handle view not None):
         return
     if view.own_queue is state._private_queue:
         wait(state, block.writer)
-    elif block.is_lent:
+    elif block.is_lent and not block.plain_flags:
         state.lock.acquire()
         try:
             state.returns.hold_back(block)

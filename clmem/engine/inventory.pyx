@@ -116,10 +116,10 @@ cdef class Inventory:
                 self.cache.idle.add(block)
             else:
                 self.discard(block)
+        elif block.plain_flags and self.is_holding:
+            self.busy_plain.add(block)
         elif not is_kept:
             self.unwanted.add(block)
-        elif block.plain_flags:
-            self.busy_plain.add(block)
         elif queue is not None and queue.in_order and not block.is_used_beyond(queue):
             queue.ready.add(block)
         elif block.is_lent:

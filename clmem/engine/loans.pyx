@@ -51,10 +51,11 @@ cdef write_aside(PoolState state, Memory memory, cnp.ndarray contents):
     check(code, "clEnqueueWriteBuffer")
 
 
-cdef object carrying(cls, buffer, Handle loan, nbytes, flags, bint has_spare):
+cdef object carrying(cls, buffer, Handle loan, nbytes, flags, bint may_have_spare):
     buffer.__class__ = cls
     buffer.__dict__ = {
-        "_loan": loan, "_lent_bytes": nbytes, "_lent_flags": flags, "_has_spare": has_spare
+        "_loan": loan, "_lent_bytes": nbytes, "_lent_flags": flags,
+        "_may_have_spare": may_have_spare,
     }
     return buffer
 

@@ -90,6 +90,9 @@ cdef class Returns:
                 self.push((block, None))
                 region.release_now()
                 return
+        if block.plain_flags and block.owners == 1 and not self.counts_commands:
+            # Another holder may enqueue behind the fence and then let go, which would not show.
+            block.is_unwanted |= block.memory.count(MEM_REFERENCE_COUNT) > 1
         if self.watch.seemingly_mapped:
             self.watch.note_return(block)
         if block.owners > 1:

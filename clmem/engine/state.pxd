@@ -31,6 +31,8 @@ cdef class PoolState:
     cdef readonly bint is_checked
     cdef readonly bint spills
     cdef readonly bint is_closed
+    # Whether every lent buffer is a plain one, so that no queue ever waits for another.
+    cdef bint lends_plain
     # The requests and commands that are short of device memory, oldest first. The GIL guards this.
     cdef readonly list waiters
 
@@ -49,6 +51,7 @@ cdef class PoolState:
     # Made at first use.
     cdef Queue _private_queue
     cdef Queue _restore_queue
+    cdef Queue _guard_queue
     cdef Queue _other_pools
     # Those that no stream has now.
     cdef list _stream_queues
@@ -60,6 +63,7 @@ cdef class PoolState:
     cdef Queue queue_for(self, wrapper)
     cdef Queue private_queue(self)
     cdef Queue restore_queue(self)
+    cdef Queue guard_queue(self)
     cdef Queue take_stream_queue(self)
     cdef put_back_stream_queue(self, Queue queue)
     cdef Queue other_pools(self)

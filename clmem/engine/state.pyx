@@ -3,7 +3,7 @@
 cimport cython
 
 from .blocks cimport MOST_BYTES
-from .opencl cimport address_of, api, check, cl_int, cl_queue, release_blocking
+from .opencl cimport READ_WRITE, address_of, api, check, cl_int, cl_queue, release_blocking
 from .queues cimport new_queue, retain_queue
 from .system cimport is_finalizing, nap, require_unforked, wake_worker
 
@@ -101,6 +101,12 @@ cdef class PoolState:
         if self._restore_queue is None:
             self._restore_queue = self.create_queue()
         return self._restore_queue
+
+    cdef Queue guard_queue(self):
+        """Return a third, on which check mode may wait for the users' commands."""
+        if self._guard_queue is None:
+            self._guard_queue = self.create_queue()
+        return self._guard_queue
 
     cdef Queue take_stream_queue(self):
         """Return an empty queue for the copies of one stream."""
@@ -257,6 +263,24 @@ cdef class PoolState:
         """From now on, give back each block that has been idle for this long."""
         self.expiry = Expiry(seconds)
         wake_worker()
+
+    def lend_only_plain(self):
+        """Never again make a queue wait for a command that another is given from now on."""
+        cdef DeviceBlock block
+        if self.lends_plain:
+            return
+        self.lock.acquire()
+        try:
+            self.lends_plain = True
+            self.returns.drain()
+            self.returns.fence()
+            for block in list(self.inventory.blocks):
+                if block.is_lent and not (block.plain_flags or (block.owners and block.has_handle)):
+                    block.set_plain_flags(READ_WRITE)
+                    if block.free_list is not None:
+                        self.inventory.place(block)
+        finally:
+            self.unlock()
 
     def visit(self):
         """Do the worker's chores. Return whether any is left that no callback may announce."""

@@ -72,6 +72,6 @@ cdef class Enqueue:
 
 cdef bint has_spare(arguments) except -1:
     for argument in arguments:
-        if getattr(argument, "_has_spare", False):
+        if getattr(argument, "_may_have_spare", False):
             return True
     return False

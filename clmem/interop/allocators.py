@@ -13,6 +13,7 @@ import pyopencl as cl
 from pyopencl.tools import AllocatorBase, MemoryPool, PooledBuffer
 
 from ..engine.loans import lent_buffer
+from ..engine.system import is_forked
 from ..errors import OutOfMemoryError
 from ..pool import engine_of
 from .patches import Patches
@@ -100,17 +101,29 @@ class Accounts:
 
     def __init__(self) -> None:
         self._by_id: dict[int, Account] = {}
+        # Those that cannot be served are not held, since they keep memory of their own.
+        self._unserved_ids: set[int] = set()
 
     def find(self, allocator: Any) -> Account | None:
         return self._by_id.get(id(allocator))
 
-    def open(self, allocator: Any, sample: cl.Buffer) -> Account:
-        # As many references as an allocator has once the program has dropped it.
-        unused = Account(object(), sample)
+    def is_new(self, allocator: Any) -> bool:
+        return id(allocator) not in self._by_id and id(allocator) not in self._unserved_ids
+
+    def judge(self, allocator: Any, sample: cl.Buffer) -> str | None:
+        """Open an account, or return why not. Only an allocator's buffers tell its flags."""
+        reason = SEVERAL_DEVICES if sample.context.num_devices > 1 else None
+        if reason := reason_in_flags(sample.flags) or reason:
+            self._unserved_ids.add(id(allocator))
+            return reason
+        # An allocator that the program has dropped has as many references as this one.
+        dropped = Account(object(), sample)
         for key, account in list(self._by_id.items()):
-            if sys.getrefcount(account.allocator) <= sys.getrefcount(unused.allocator):
+            if sys.getrefcount(account.allocator) <= sys.getrefcount(dropped.allocator):
                 self._by_id.pop(key, None)
-        return self._by_id.setdefault(id(allocator), Account(allocator, sample))
+        self._by_id.setdefault(id(allocator), Account(allocator, sample))
+        self._unserved_ids.discard(id(allocator))
+        return None
 
 
 def serve_allocators(patches: Patches, pools: Pools) -> None:
@@ -120,18 +133,20 @@ def serve_allocators(patches: Patches, pools: Pools) -> None:
         def allocate(allocator: Any, size: Any) -> Any:
             if not (patches.is_active and hasattr(size, "__index__") and size > 0):
                 return original(allocator, size)
-            account = accounts.find(allocator)
-            if account is None:
-                # Only its buffers tell what an allocator's context and flags are.
-                account = accounts.open(allocator, original(allocator, 1))
+            if accounts.is_new(allocator):
+                accounts.judge(allocator, original(allocator, 1))
                 if isinstance(allocator, MemoryPool):
                     free_held(allocator)
-            served = serve(account, index(size))
-            if not isinstance(served, str):
+            account = accounts.find(allocator)
+            served = None if account is None else serve(account, index(size))
+            if isinstance(served, cl.Buffer):
                 return served
             buffer = original(allocator, size)
-            left_to_driver.add(served, index(size))
-            return buffer
+            if reason := served or accounts.judge(allocator, buffer):
+                left_to_driver.add(reason, index(size))
+                return buffer
+            # It has the address of an unserved allocator that is gone.
+            return allocate(allocator, size)
 
         return allocate
 
@@ -139,8 +154,6 @@ def serve_allocators(patches: Patches, pools: Pools) -> None:
         return plain_buffer(pools, account.context, account.flags, nbytes)
 
     def pooled(account: Account, nbytes: int) -> cl.Buffer | str:
-        if reason := reason_in_flags(account.flags):
-            return reason
         if (pool := pools.pool_for(account.context)) is None:
             return SEVERAL_DEVICES
         try:
@@ -158,7 +171,7 @@ def serve_allocators(patches: Patches, pools: Pools) -> None:
     def freeing(original: Any, for_good: bool) -> Any:
         def free(pool: MemoryPool) -> None:
             original(pool)
-            if account := accounts.find(pool):
+            if (account := accounts.find(pool)) and not is_forked():
                 account.free_held(for_good)
                 pools.free_idle()
 

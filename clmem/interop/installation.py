@@ -12,7 +12,7 @@ from .arrays import serve_arrays
 from .patches import Patches
 from .plain import serve_buffers
 from .pools import Pools
-from .queues import watch_queues
+from .queues import watch_queues, watch_user_events
 
 
 class _Shared:
@@ -31,6 +31,7 @@ class _Shared:
     def _patch_for_buffers(self, patches: Patches) -> None:
         serve_buffers(patches, self.pools)
         serve_allocators(patches, self.pools)
+        watch_user_events(patches, self.pools)
 
 
 # Guards `_shared`, and the patches in it.

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from ..engine import constructors
+
+T = TypeVar("T")
 
 
 class Patches:
@@ -47,3 +50,16 @@ class Patches:
         """Have ``cls(...)`` return ``function(...)``."""
         self._diverted.append(cls)
         constructors.divert(cls, function)
+
+    def observe(self, cls: type[T], observer: Callable[[T], None]) -> None:
+        """Call `observer` with each object that the constructor of `cls` or a subclass makes."""
+        original = vars(cls)["__init__"]
+
+        @functools.wraps(original)
+        def init(made: T, *args: Any, **kwargs: Any) -> None:
+            original(made, *args, **kwargs)
+            observer(made)
+
+        self.replace(cls, "__init__", init)
+        # The compiled class would go past the new `__init__`. Only its subclasses would not.
+        self.divert(cls, functools.partial(type.__call__, cls))

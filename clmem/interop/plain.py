@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from operator import index
 from typing import Any
 
@@ -88,8 +87,6 @@ def plain_buffer(
 
 
 def serve_buffers(patches: Patches, pools: Pools) -> None:
-    original = cl.Buffer.__init__
-
     def construct(*args: Any, **kwargs: Any) -> cl.Buffer:
         try:
             request = _request(*args, **kwargs)
@@ -103,13 +100,11 @@ def serve_buffers(patches: Patches, pools: Pools) -> None:
         left_to_driver.add(reason_in_flags(buffer.flags) or served, buffer.size)
         return buffer
 
-    @functools.wraps(original)
-    def init(buffer: cl.Buffer, *args: Any, **kwargs: Any) -> None:
-        original(buffer, *args, **kwargs)
+    def count(buffer: cl.Buffer) -> None:
         left_to_driver.add(reason_in_flags(buffer.flags) or "a subclass of Buffer", buffer.size)
 
+    patches.observe(cl.Buffer, count)
     patches.divert(cl.Buffer, BufferConstructor(PlainBuffer, pools.engines, construct))
-    patches.replace(cl.Buffer, "__init__", init)
 
 
 def _request(

@@ -12,6 +12,7 @@ import pyopencl as cl
 from ..engine import books
 from ..engine.core import Engine
 from ..errors import ClosedError
+from ..memory.settings import is_checking
 from ..pool import Pool, engine_of
 
 _IDLE_SECONDS = 3.0
@@ -33,6 +34,8 @@ class _KnownQueue:
 
 class Pools:
     def __init__(self) -> None:
+        # Check mode outlasts a program's changes to its environment.
+        self._check = is_checking(None) or None
         # Guards the making of pools.
         self._lock = threading.RLock()
         # By the address of the context, which the pool keeps from being used again.
@@ -92,7 +95,7 @@ class Pools:
         # A wrapper of its own, so that the driver's count shows when the program's are gone.
         own = cl.CommandQueue.from_int_ptr(queue.int_ptr)
         self.learn(own)
-        pool = Pool(own)
+        pool = Pool(own, check=self._check)
         engine_of(pool).state.expire_after(_IDLE_SECONDS)
         return pool
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import pyopencl as cl
 
 from ..engine.unchanged import Enqueue
+from ..pool import engine_of
 from .bounds import bounded
 from .patches import Patches
 from .pools import Pools
@@ -15,17 +15,18 @@ from .private import enqueue_functions
 
 
 def watch_queues(patches: Patches, pools: Pools) -> None:
-    original = cl.CommandQueue.__init__
-
-    @functools.wraps(original)
-    def init(queue: cl.CommandQueue, *args: Any, **kwargs: Any) -> None:
-        original(queue, *args, **kwargs)
-        pools.learn(queue)
-
-    patches.replace(cl.CommandQueue, "__init__", init)
-    # The compiled class would go past the new `__init__`. Only its subclasses would not.
-    patches.divert(cl.CommandQueue, functools.partial(type.__call__, cl.CommandQueue))
+    patches.observe(cl.CommandQueue, pools.learn)
     for module, name, command in enqueue_functions():
         function = getattr(module, name)
         watched = Enqueue(function, bounded(command, function), pools)
         patches.replace(module, name, functools.update_wrapper(watched, function))
+
+
+def watch_user_events(patches: Patches, pools: Pools) -> None:
+    """A program may hold one queue back until another has finished, so neither may wait."""
+
+    def stop_waits(event: cl.UserEvent) -> None:
+        if pool := pools.pool_for(event.get_info(cl.event_info.CONTEXT)):
+            engine_of(pool).state.lend_only_plain()
+
+    patches.observe(cl.UserEvent, stop_waits)

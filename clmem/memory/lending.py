@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from operator import index
 from typing import Any
 
 import pyopencl as cl
@@ -23,6 +24,13 @@ class LentBuffer(cl.Buffer):
     _loan: Handle
     _lent_bytes: int
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Only a pool makes these, but ``type(buffer)(...)`` should still give a buffer."""
+        return cl.Buffer(*args, **kwargs)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
     @property
     def size(self) -> int:  # type: ignore[override]
         return self._lent_bytes
@@ -40,7 +48,7 @@ class LentBuffer(cl.Buffer):
         return self._sub_region(origin, size, flags, flags)
 
     def _sub_region(self, origin: int, size: int, flags: int, shown_flags: int) -> cl.Buffer:
-        loan = loan_of(self, "This lent buffer")
+        loan, origin, size = loan_of(self, "This lent buffer"), index(origin), index(size)
         if not 0 <= origin <= origin + size <= self._lent_bytes:
             raise RegionError(
                 f"A sub-region of {size} bytes at {origin} leaves the buffer of {self._lent_bytes}."

@@ -44,7 +44,8 @@ def test_bad_though_expected_to_fail():
     put(1000)
     assert False
 def test_bad_in_teardown(bad_teardown): pass
-def test_bad_on_a_context_of_its_own():
+def test_bad_on_a_context_of_its_own(monkeypatch):
+    monkeypatch.delenv("CLMEM_CHECK")
     import pyopencl as cl, numpy as np
     own = cl.CommandQueue(cl.Context([queue.device]))
     buffer = cl.Buffer(own.context, cl.mem_flags.READ_WRITE, 4000)

@@ -9,7 +9,7 @@ import pytest
 from ..support import ROOT, python
 
 WORK = """\
-import multiprocessing, subprocess, sys, concurrent.futures
+import multiprocessing, os, subprocess, sys, threading, concurrent.futures
 import numpy as np, pyopencl as cl, pyopencl.array
 from pyopencl import Buffer
 from clmem.devices import default_queue
@@ -22,12 +22,21 @@ def work(index):
     cl.Program(queue.context, source).build().put(queue, (1,), None, kept, np.int32(index))
     queue.finish()
     return Result()
+def serve(index, results):
+    results.put(work(index))
+    threading.Event().wait()
+def work_late(index):
+    threading.Timer(0.1, work, [index]).start()
 """
 WORKERS = {
     method: f"multiprocessing.get_context({method!r}).Process(target=work, args=[{{}}]).start()"
     for method in ("spawn", "fork", "forkserver")
 } | {
     "Pool": "with multiprocessing.get_context('spawn').Pool(1) as pool: pool.map(work, [{}])",
+    "daemon": "spawn = multiprocessing.get_context('spawn'); results = spawn.Queue()\n"
+    "spawn.Process(target=serve, args=[{}, results], daemon=True).start(); results.get()",
+    "thread": "multiprocessing.get_context('fork').Process(target=work_late, args=[{}]).start()",
+    "os.fork": "os.wait() if os.fork() else (work({}), os._exit(0))",
     "executor": "concurrent.futures.ProcessPoolExecutor(1).submit(work, {}).result()",
     "subprocess": "subprocess.run([sys.executable, '-c', 'import script; script.work({})'])",
 }
@@ -108,6 +117,20 @@ def test_a_worker_sees_the_path_and_the_sitecustomize_that_it_would(run, tmp_pat
     result = run(f"subprocess.run([sys.executable, '-c', {inner!r}])", env=env)
     assert result.stdout == python("-c", inner, env=env).stdout
     assert result.stdout.startswith("mine")
+
+
+@pytest.mark.parametrize("first", ["pyopencl.array", "clmem.dask"])
+def test_a_worker_loads_nothing_before_it_asks(run, first):
+    inner = f"""if True:
+        import importlib.util, sys
+        importlib.util.find_spec("pyopencl")
+        print("numpy" in sys.modules)
+        import {first}, script
+        script.work(0)
+    """
+    result = run(f"subprocess.run([sys.executable, '-c', {inner!r}])")
+    assert result.stdout == "False\n", result.stderr
+    assert "served 1 request for" in result.stderr
 
 
 def test_a_module_sees_what_it_would_under_python(tmp_path):

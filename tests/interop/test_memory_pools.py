@@ -117,3 +117,18 @@ def test_a_dropped_allocator_is_let_go_and_a_kept_one_is_not(install, make_queue
     dropped = weakref.ref(dropped)
     DeferredAllocator(queue.context)(8)
     assert (dropped(), kept.held_blocks) == (None, 1)
+
+
+def test_a_dropped_pool_that_keeps_memory_of_its_own_goes_at_once(install, make_queue):
+    class OwnPool(MemoryPool):
+        pass
+
+    queue = make_queue()
+    installation = install(all_buffers=True)
+    for _ in range(10):  # The next pool may well get the same address.
+        pinned = OwnPool(ImmediateAllocator(queue, cl.mem_flags.ALLOC_HOST_PTR))
+        pinned(8)
+        pinned = weakref.ref(pinned)
+        assert pinned() is None
+        OwnPool(ImmediateAllocator(queue))(8)
+    assert installation.pools[0].stats().allocations == 10

@@ -100,6 +100,8 @@ def test_the_class_is_still_pyopencls(compare):
             cl.Buffer is ImportedEarly is pickle.loads(pickle.dumps(cl.Buffer)),
             issubclass(cl.Buffer, cl.MemoryObject) and issubclass(type(buffer), cl.Buffer),
             type(second) is type(buffer) and described(second) == described(buffer),
+            type(buffer)(queue.context, F.READ_ONLY, 8).size == 8,
+            type(buffer.get_sub_region(np.int8(0), np.int8(100)).size) is int,
             second == buffer and hash(second) == hash(buffer),
         ]
 

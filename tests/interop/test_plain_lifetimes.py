@@ -1,10 +1,15 @@
 """A plain buffer belongs to no queue, so its block is one that nothing uses or holds."""
 
+from functools import partial
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from numpy.testing import assert_array_equal
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from clmem.memory.settings import is_checking
 
 from ..conftest import change_traits
 from ..hazards import DATA, JUNK, NBYTES, contents, copy, fill, plain_buffer, plain_builds
@@ -22,11 +27,20 @@ kernel void peek(read_only image1d_buffer_t image, global int4 *y) {
 """
 
 
+unchecked = pytest.mark.skipif(is_checking(None), reason="check mode poisons what returns")
+
+
 @pytest.fixture(params=["as the driver is", "with fences alone"])
 def installation(request, install, monkeypatch):
     if request.param == "with fences alone":
         change_traits(monkeypatch, counts_commands=False)
     return install(all_buffers=True)
+
+
+@pytest.fixture
+def gate(make_gate):
+    """Named before `installation`, it is one that clmem has not seen, as if C code had made it."""
+    return make_gate()
 
 
 def with_data(context, data=DATA):
@@ -53,9 +67,9 @@ def test_a_loop_reuses_its_blocks(installation, make_queue):
 @pytest.mark.parametrize("earlier", ["plain", "array"])
 @pytest.mark.parametrize("queues", [1, 2])
 def test_a_busy_block_is_not_taken_and_nothing_waits_for_it(
-    installation, make_queue, make_gate, earlier, queues
+    gate, installation, make_queue, earlier, queues
 ):
-    queue, gate = [make_queue() for _ in range(queues)][-1], make_gate()
+    queue = [make_queue() for _ in range(queues)][-1]
     source = with_data(queue.context) if earlier == "plain" else cla.to_device(queue, DATA).data
     target = plain_buffer(queue.context)
     copied = copy(queue, target, source, [gate])
@@ -67,8 +81,8 @@ def test_a_busy_block_is_not_taken_and_nothing_waits_for_it(
     assert (contents(queue, others[0]) == JUNK).all()
 
 
-def test_an_array_does_not_take_a_busy_plain_block(installation, make_queue, make_gate):
-    queue, gate = make_queue(), make_gate()
+def test_an_array_does_not_take_a_busy_plain_block(gate, installation, make_queue):
+    queue = make_queue()
     source = with_data(queue.context)
     address = source.int_ptr
     fill(queue, source, JUNK, [gate])
@@ -94,10 +108,46 @@ def test_a_block_that_other_code_has_retained_is_left_to_it(installation, make_q
     assert_array_equal(contents(queue, retained)[: DATA.size], DATA)
 
 
-def test_a_plain_buffer_takes_no_arrays_block_that_is_retained(
-    installation, make_queue, monkeypatch
+def test_a_block_is_not_reused_under_a_command_of_a_holder_that_has_gone(
+    installation, make_queue, make_gate
 ):
-    monkeypatch.setenv("CLMEM_CHECK", "0")  # It poisons a block as that returns.
+    queue, gate = make_queue(), make_gate()
+    buffer = with_data(queue.context)
+    retained = WRAP_UNSEEN(buffer.int_ptr)
+    del buffer
+    installation.pools[0].finish()
+    late = fill(queue, retained, JUNK, [gate])
+    del retained
+    new = with_data(queue.context)
+    open_gate(gate)
+    assert_array_equal(contents(queue, new, [late]), DATA)
+
+
+@pytest.mark.parametrize("kind", ["plain", "array", "MemoryPool"])
+@pytest.mark.parametrize("other_queue", ["older", "newer"])
+def test_a_queue_that_is_held_back_holds_up_no_other(
+    installation, make_queue, make_gate, kind, other_queue
+):
+    stuck = make_queue()
+    free = make_queue() if other_queue == "older" else None
+    allocate = {
+        "plain": lambda: plain_buffer(stuck.context),
+        "array": lambda: cla.Array(stuck.context, NBYTES, np.uint8).data,
+        "MemoryPool": partial(MemoryPool(ImmediateAllocator(stuck)), NBYTES),
+    }[kind]
+    allocate().release()
+    earlier = [allocate(), allocate()]
+    cl.enqueue_marker(stuck, [make_gate()])
+    earlier.pop()
+    free = free or make_queue()
+    for _ in range(30):
+        filled = fill(free, allocate(), JUNK)
+        free.flush()
+        assert eventually(partial(has_ended, filled), 5)
+
+
+@unchecked
+def test_a_plain_buffer_takes_no_arrays_block_that_is_retained(installation, make_queue):
     queue = make_queue()
     array = cla.to_device(queue, DATA)
     retained = WRAP_UNSEEN(array.data.int_ptr)
@@ -134,8 +184,7 @@ def test_an_image_holds_its_block_until_it_is_dropped(
     assert eventually(lambda: not (own or installation.pools[0]).active_blocks)
 
 
-def test_busy_blocks_do_not_pile_up(installation, make_queue, make_gate, monkeypatch):
-    monkeypatch.setenv("CLMEM_CHECK", "0")  # There a block stays until its guard has been read.
+def test_busy_blocks_do_not_pile_up(installation, make_queue, make_gate):
     queue, gate = make_queue(), make_gate()
     targets = [plain_buffer(queue.context) for _ in range(40)]
     for step, target in enumerate(targets):
