@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from .inventory cimport Inventory
 from .loan_watch cimport LoanWatch
@@ -34,6 +35,8 @@ cdef class Returns:
     cdef bint is_closed
     # Whether the worker has asked to hear of the next release.
     cdef bint is_awaited
+    # The count of allocations when it last asked.
+    cdef int64_t asked_at
 
     cdef release(self, entry)
     cdef bint await_release(self) noexcept

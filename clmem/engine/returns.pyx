@@ -40,9 +40,12 @@ cdef class Returns:
                 wake_worker()
 
     cdef bint await_release(self) noexcept:
-        """Have releases wake the worker, unless something has returned already. Return which."""
+        """Have releases wake the worker, if the pool is at rest. Return whether it is."""
         cdef Cache cache = self.inventory.cache
-        self.is_awaited = not (cache.reserved > cache.live or self.release_count or self.mapped)
+        self.is_awaited = cache.allocations == self.asked_at and not (
+            cache.reserved > cache.live or self.release_count or self.mapped
+        )
+        self.asked_at = cache.allocations
         return self.is_awaited
 
     cdef push(self, entry):
