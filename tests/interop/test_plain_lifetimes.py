@@ -81,6 +81,13 @@ def test_a_busy_block_is_not_taken_and_nothing_waits_for_it(
     assert (contents(queue, others[0]) == JUNK).all()
 
 
+def test_busy_blocks_are_not_taken_however_many_arrays_have_left(gate, installation, make_queue):
+    first, second = make_queue(), make_queue()
+    cl.enqueue_marker(second, [gate])
+    busy = {cla.empty(first, NBYTES, np.uint8).data.int_ptr for _ in range(30)}
+    assert plain_buffer(first.context).int_ptr not in busy
+
+
 def test_an_array_does_not_take_a_busy_plain_block(gate, installation, make_queue):
     queue = make_queue()
     source = with_data(queue.context)
