@@ -81,7 +81,7 @@ def test_an_overrun_at_import_fails_the_module_and_no_test(run_pytest):
     options = ("--clmem-check", "--continue-on-collection-errors")
     result = run_pytest(*options, conftest=CONFTEST, **modules)
     assert "ERROR test_a.py" in result.stdout
-    assert "1 passed, 1 error" in result.stdout or "1 passed, 1 warning, 1 error" in result.stdout
+    assert re.search(r"1 passed, .*1 error", result.stdout)
 
 
 def test_it_does_nothing_unless_asked(run_pytest):

@@ -250,7 +250,8 @@ def test_a_mapping_shows_and_changes_the_contents(compare):
 
 def test_an_image_gives_back_the_buffer_that_it_was_made_on(compare, needs_images):
     def action(queue):
-        image = cl.create_image(queue.context, F.READ_ONLY, RGBA, (100,), buffer=filled(queue))
+        buffer = filled(queue)
+        image = cl.create_image(queue.context, F.READ_ONLY, RGBA, (100,), buffer=buffer)
         return read(queue, image.buffer), described(image.buffer), image.width
 
     assert compare(action)[0] == BYTES.tobytes()
