@@ -119,7 +119,7 @@ def test_a_worker_sees_the_path_and_the_sitecustomize_that_it_would(run, tmp_pat
     assert result.stdout.startswith("mine")
 
 
-@pytest.mark.parametrize("first", ["pyopencl.array", "clmem.dask"])
+@pytest.mark.parametrize("first", ["pyopencl.array", "clmem.pool"])
 def test_a_worker_loads_nothing_before_it_asks(run, first):
     inner = f"""if True:
         import importlib.util, sys
