@@ -31,10 +31,14 @@ class Account:
         self.allocator, self.context, self.flags = allocator, sample.context, sample.flags
         # Guards the rest. Reentrant, because a buffer may be collected at any point.
         self._lock = threading.RLock()
-        self.active_blocks = self.active_bytes = self.held_blocks = self.managed_bytes = 0
+        self.active_blocks = self.active_bytes = self.managed_bytes = 0
         # The number of blocks of each size.
         self._held: collections.Counter[int] = collections.Counter()
         self._is_holding = True
+
+    @property
+    def held_blocks(self) -> int:
+        return self._held.total()
 
     def note_allocation(self, nbytes: int, block_size: int) -> None:
         with self._lock:
@@ -42,7 +46,6 @@ class Account:
             self.active_bytes += nbytes
             if self._held[block_size]:
                 self._held[block_size] -= 1
-                self.held_blocks -= 1
             else:
                 self.managed_bytes += block_size
 
@@ -52,14 +55,12 @@ class Account:
             self.active_bytes -= nbytes
             if self._is_holding:
                 self._held[block_size] += 1
-                self.held_blocks += 1
             else:
                 self.managed_bytes -= block_size
 
     def free_held(self, for_good: bool) -> None:
         with self._lock:
             held, self._held = self._held, collections.Counter()
-            self.held_blocks -= held.total()
             self.managed_bytes -= sum(size * count for size, count in held.items())
             self._is_holding &= not for_good
 

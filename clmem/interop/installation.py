@@ -49,7 +49,9 @@ class Installation:
                 _shared = _Shared()
                 observers.append(_shared.pools.teach)
             self._pools = _shared.pools
-            self._patches = [_shared.for_arrays, _shared.for_buffers][: 1 + all_buffers]
+            self._patches = [_shared.for_arrays]
+            if all_buffers:
+                self._patches.append(_shared.for_buffers)
             for patches in self._patches:
                 patches.acquire()
 
