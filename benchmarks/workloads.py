@@ -143,7 +143,8 @@ def boxtree_trees(device, random):
     yield
     queue = cl.CommandQueue(cl.Context([device]))
     build = TreeBuilder(queue.context)
-    for size in sizes(50_000, 200_000):
+    # On a GPU with many compute units, pyopencl's scan fails for some smaller clouds.
+    for size in sizes(200_000, 400_000, 10):
         axes = [cla.to_device(queue, random.normal(size=size)) for _ in "xyz"]
         tree, _ = build(queue, make_obj_array(axes), max_particles_in_box=30)
         yield tree.user_source_ids.get(queue)

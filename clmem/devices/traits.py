@@ -46,6 +46,8 @@ class Traits:
     # Whether a buffer's reference count includes its commands. PoCL frees by that count, so there
     # a plain buffer that nothing refers to needs no fence.
     counts_commands: bool = False
+    # Whether a buffer that was made with COPY_HOST_PTR alone reports READ_WRITE as well.
+    reports_default_access: bool = False
     # Whether a constant parameter is refused a block that is too big, however little of it is used.
     limits_constant_blocks: bool = True
     # Whether a kernel's own local memory must fit the advertised size. PoCL aborts if it does not.
@@ -58,6 +60,7 @@ _NVIDIA = {
     # It crashes if overlapping sub-buffers are held together.
     "holds_sub_buffers": False,
     "starts_unflushed": True,
+    "reports_default_access": True,
     "limits_constant_blocks": False,
     "limits_static_local_memory": False,
 }

@@ -74,7 +74,9 @@ def plain_buffer(
         return reason
     if (pool := pools.pool_for(context)) is None:
         return SEVERAL_DEVICES
-    engine, flags = engine_of(pool), flags or _READ_WRITE
+    engine = engine_of(pool)
+    if not flags or (flags == _COPY and engine.traits.reports_default_access):
+        flags |= _READ_WRITE
     if (loan := engine.lend_plain(nbytes, flags, contents)) is None:
         pools.free_idle()
         return SHORTAGE

@@ -87,6 +87,15 @@ def test_no_flags_are_what_the_driver_makes_of_them(compare):
     compare(lambda queue: [described(cl.Buffer(queue.context, 0, 8)), described(filled(queue, 0))])
 
 
+@pytest.mark.parametrize("access", [0, F.READ_WRITE])
+def test_the_default_access_shows_where_the_driver_shows_it(
+    install, make_queue, monkeypatch, access
+):
+    change_traits(monkeypatch, reports_default_access=bool(access))
+    install(all_buffers=True)
+    assert filled(make_queue(), 0).flags == access | F.COPY_HOST_PTR
+
+
 def test_the_class_is_still_pyopencls(compare):
     def action(queue):
         buffer = filled(queue)
@@ -332,7 +341,14 @@ def test_a_command_may_reach_the_end_and_no_further(install, make_queue, request
     queue.finish()
 
 
-# Not every driver checks a rectangle, or an image's copy.
-@pytest.mark.parametrize("command", ["read", "write", "copy to", "fill", "map", "sub-region"])
+# Not every driver checks a rectangle, an image's copy or the end of a sub-region.
+@pytest.mark.parametrize("command", ["read", "write", "copy to", "fill", "map"])
 def test_the_refusal_names_the_drivers_routine(compare, command):
     assert compare(lambda queue: COMMANDS[command](queue, filled(queue), SIZE + 4))[0] == "refused"
+
+
+def test_the_refusal_of_a_sub_region_names_the_drivers_routine(install, make_queue):
+    queue = make_queue()
+    install(all_buffers=True)
+    refusal = outcome(COMMANDS["sub-region"], queue, filled(queue), SIZE + 4)
+    assert refusal == ("refused", cl.status_code.INVALID_VALUE, "clCreateSubBuffer")
