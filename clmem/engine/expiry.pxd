@@ -9,5 +9,6 @@ cdef class Expiry:
     cdef double next_look
     # When each idle block was first seen so. A block's key changes with every owner.
     cdef dict idle_since
+    cdef object on_empty
 
-    cdef discard_expired(self, Inventory inventory)
+    cdef bint discard_expired(self, Inventory inventory) except -1

@@ -259,9 +259,12 @@ cdef class PoolState:
             release_blocking(api.ReleaseContext, self.context)
         return True
 
-    def expire_after(self, double seconds):
-        """From now on, give back each block that has been idle for this long."""
-        self.expiry = Expiry(seconds)
+    def expire_after(self, double seconds, on_empty):
+        """From now on, give back each block that has been idle for this long.
+
+        The worker calls `on_empty`, without the lock, whenever that leaves the pool no block.
+        """
+        self.expiry = Expiry(seconds, on_empty)
         wake_worker()
 
     def lend_only_plain(self):
@@ -284,6 +287,7 @@ cdef class PoolState:
 
     def visit(self):
         """Do the worker's chores. Return whether any is left that no callback may announce."""
+        cdef bint is_emptied = False
         try:
             if not self.is_closed and self.engine() is None:
                 self.close()
@@ -294,7 +298,7 @@ cdef class PoolState:
                     self.catch_up()
                     self.allocator.evict_overdue()
                     if self.expiry is not None:
-                        self.expiry.discard_expired(self.inventory)
+                        is_emptied = self.expiry.discard_expired(self.inventory)
                     self.tracker.flush()
                     self.tracker.arm_callbacks()
                 finally:
@@ -304,6 +308,8 @@ cdef class PoolState:
         finally:
             for log in list(self.inventory.logs):
                 log.on_rows()
+        if is_emptied:
+            self.expiry.on_empty()
         if self.free_if_done() or self.traits.is_simulator:
             return False
         if self.expiry is not None and not self.returns.await_release():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 
+import pyopencl as cl
+
 from ..errors import ArgumentError
 from ..pool import Pool, observers
 from .aliases import follow_aliases
@@ -24,6 +26,7 @@ class _Shared:
         self.for_buffers = Patches(self._patch_for_buffers)
 
     def _patch_for_arrays(self, patches: Patches) -> None:
+        patches.observe(cl.Context, self.pools.note_context)
         watch_queues(patches, self.pools)
         follow_aliases(patches)
         serve_arrays(patches, self.pools)
@@ -57,7 +60,7 @@ class Installation:
 
     @property
     def pools(self) -> list[Pool]:
-        """One pool for each context in which memory has been served."""
+        """One pool for each context in which memory has been served, until it is abandoned."""
         return self._pools.all()
 
     def uninstall(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import weakref
 from typing import Any
@@ -41,6 +42,8 @@ class Pools:
         # By the address of the context, which the pool keeps from being used again.
         self._pools: dict[int, Pool] = {}
         self.engines: dict[int, Engine] = {}
+        # The program's wrappers of the contexts that it has made since `install`, by address too.
+        self._contexts: dict[int, weakref.ref[cl.Context]] = {}
         # Marks a wrapper as known. Not `self`, which holds the pools.
         self.mark = object()
         # By `id`, oldest first.
@@ -60,6 +63,9 @@ class Pools:
         for engine in books.live_engines():
             known.teach(engine)
         vars(queue).update(_clmem_known=known, _clmem_mark=self.mark)
+
+    def note_context(self, context: cl.Context) -> None:
+        self._contexts[context.int_ptr] = weakref.ref(context)
 
     def teach(self, new_engine: Engine) -> None:
         for known in self._known_queues():
@@ -96,18 +102,34 @@ class Pools:
         own = cl.CommandQueue.from_int_ptr(queue.int_ptr)
         self.learn(own)
         pool = Pool(own, check=self._check)
-        engine_of(pool).state.expire_after(_IDLE_SECONDS)
+        # Weakly, since the pool's state is listed for as long as the pool lives.
+        on_empty = functools.partial(Pools._drop_with_context, weakref.ref(self), context.int_ptr)
+        engine_of(pool).state.expire_after(_IDLE_SECONDS, on_empty)
         return pool
 
     def _drop_abandoned(self) -> None:
         """A program that makes a context for each job must not pile up their pools."""
         for key, pool in list(self._pools.items()):
-            state = engine_of(pool).state
-            if not state.is_closed and not pool.active_blocks:
+            if not engine_of(pool).state.is_closed and not pool.active_blocks:
                 pool.trim()
-                # The pool's wrapper, its `_KnownQueue` and the engine each hold a reference.
-                if books.count_queues(state) == 1 and pool.queue.reference_count <= 3:
-                    del self._pools[key], self.engines[key]
+                self._drop_if_queues_are_gone(key)
+
+    @staticmethod
+    def _drop_with_context(reference: weakref.ref[Pools], key: int) -> None:
+        """Even an empty pool keeps its context, which on an NVIDIA GPU takes hundreds of MiB."""
+        if (pools := reference()) is None:
+            return
+        with pools._lock, contextlib.suppress(cl.Error):
+            context = pools._contexts.get(key)
+            if key in pools._pools and context is not None and context() is None:
+                pools._drop_if_queues_are_gone(key)
+
+    def _drop_if_queues_are_gone(self, key: int) -> None:
+        pool = self._pools[key]
+        # The pool's wrapper, its `_KnownQueue` and the engine each hold a reference.
+        if books.count_queues(engine_of(pool).state) == 1 and pool.queue.reference_count <= 3:
+            del self._pools[key], self.engines[key]
+            self._contexts.pop(key, None)
 
     def free_idle(self) -> bool:
         """Give back all that the pools keep for reuse. Return whether there was any."""

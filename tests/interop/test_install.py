@@ -12,6 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
+from clmem.engine.state import pool_states
+from clmem.pool import engine_of
 
 from ..hazards import (
     COUNT,
@@ -274,6 +276,27 @@ def test_the_pools_of_abandoned_contexts_are_let_go(install, make_queue):
     # A driver's thread may hold the queue for a moment after its last command.
     assert eventually(next_job_lets_go)
     assert small_array(queue).allocator is kept
+
+
+@pytest.mark.parametrize("kept", [None, "context", "queue"])
+def test_an_idle_pool_goes_with_a_context_that_the_program_has_dropped(
+    install, context, monkeypatch, kept
+):
+    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.3)
+    monkeypatch.setenv("CLMEM_CHECK", "0")
+    installation = install()
+    held = {"context": cl.Context(context.devices)}
+    held["queue"] = cl.CommandQueue(held["context"])
+    assert_array_equal(cla.to_device(held["queue"], DATA).get(), DATA)
+    state, books = engine_of(installation.pools[0]).state, books_of(installation.pools[0])
+    held = held.get(kept)
+    assert eventually(lambda: not books.reserved)
+    if kept:
+        time.sleep(0.2)
+        assert len(installation.pools) == 1
+    else:
+        assert eventually(lambda: state not in pool_states())
+        assert not installation.pools
 
 
 def test_plain_buffers_are_served_only_while_an_installation_asks(install, context):
