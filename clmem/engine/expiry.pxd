@@ -11,4 +11,4 @@ cdef class Expiry:
     cdef dict idle_since
     cdef object on_empty
 
-    cdef bint discard_expired(self, Inventory inventory) except -1
+    cdef discard_expired(self, Inventory inventory)

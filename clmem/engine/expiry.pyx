@@ -18,14 +18,13 @@ cdef class Expiry:
     def __init__(self, double seconds, on_empty):
         self.seconds, self.idle_since, self.on_empty = seconds, {}, on_empty
 
-    cdef bint discard_expired(self, Inventory inventory) except -1:
-        """Return whether the pool's last block has now gone."""
+    cdef discard_expired(self, Inventory inventory):
         cdef double now = monotonic()
         cdef dict before = self.idle_since
         cdef Py_ssize_t reserved_blocks = len(inventory.blocks)
         cdef DeviceBlock block
         if now < self.next_look:
-            return False
+            return
         self.next_look, self.idle_since = now + self.seconds / LOOKS_PER_EXPIRY, {}
         for block in inventory.cache.idle.blocks():
             since = before.get((block, block.released_at), now)
@@ -33,7 +32,5 @@ cdef class Expiry:
                 self.idle_since[block, block.released_at] = since
             else:
                 inventory.discard(block)
-        if len(inventory.blocks) == reserved_blocks:
-            return False
-        inventory.cache.forget_peak(inventory.cache.reserved - inventory.cache.live)
-        return not inventory.blocks
+        if len(inventory.blocks) < reserved_blocks:
+            inventory.cache.forget_peak(inventory.cache.reserved - inventory.cache.live)

@@ -262,7 +262,7 @@ cdef class PoolState:
     def expire_after(self, double seconds, on_empty):
         """From now on, give back each block that has been idle for this long.
 
-        The worker calls `on_empty`, without the lock, whenever that leaves the pool no block.
+        The worker calls `on_empty`, without the lock, whenever it finds that no block is left.
         """
         self.expiry = Expiry(seconds, on_empty)
         wake_worker()
@@ -287,7 +287,6 @@ cdef class PoolState:
 
     def visit(self):
         """Do the worker's chores. Return whether any is left that no callback may announce."""
-        cdef bint is_emptied = False
         try:
             if not self.is_closed and self.engine() is None:
                 self.close()
@@ -298,7 +297,7 @@ cdef class PoolState:
                     self.catch_up()
                     self.allocator.evict_overdue()
                     if self.expiry is not None:
-                        is_emptied = self.expiry.discard_expired(self.inventory)
+                        self.expiry.discard_expired(self.inventory)
                     self.tracker.flush()
                     self.tracker.arm_callbacks()
                 finally:
@@ -308,10 +307,10 @@ cdef class PoolState:
         finally:
             for log in list(self.inventory.logs):
                 log.on_rows()
-        if is_emptied:
-            self.expiry.on_empty()
         if self.free_if_done() or self.traits.is_simulator:
             return False
+        if self.expiry is not None and not self.inventory.blocks:
+            self.expiry.on_empty()
         if self.expiry is not None and not self.returns.await_release():
             return True
         # PoCL 3 never calls back for a failed command.

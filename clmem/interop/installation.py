@@ -14,7 +14,7 @@ from .arrays import serve_arrays
 from .patches import Patches
 from .plain import serve_buffers
 from .pools import Pools
-from .queues import watch_queues, watch_user_events
+from .queues import watch_queues
 
 
 class _Shared:
@@ -34,7 +34,7 @@ class _Shared:
     def _patch_for_buffers(self, patches: Patches) -> None:
         serve_buffers(patches, self.pools)
         serve_allocators(patches, self.pools)
-        watch_user_events(patches, self.pools)
+        patches.observe(cl.UserEvent, self.pools.note_user_event)
 
 
 # Guards `_shared`, and the patches in it.
@@ -60,7 +60,7 @@ class Installation:
 
     @property
     def pools(self) -> list[Pool]:
-        """One pool for each context in which memory has been served, until it is abandoned."""
+        """One pool for each context in which memory has been served, if it is still in use."""
         return self._pools.all()
 
     def uninstall(self) -> None:

@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from ..engine import books
 from ..engine.core import Engine
+from ..engine.system import hurry_worker
 from ..errors import ClosedError
 from ..memory.settings import is_checking
 from ..pool import Pool, engine_of
@@ -44,6 +45,8 @@ class Pools:
         self.engines: dict[int, Engine] = {}
         # The program's wrappers of the contexts that it has made since `install`, by address too.
         self._contexts: dict[int, weakref.ref[cl.Context]] = {}
+        # The contexts that have had a user event, which may outlast a pool.
+        self._with_user_events: set[int] = set()
         # Marks a wrapper as known. Not `self`, which holds the pools.
         self.mark = object()
         # By `id`, oldest first.
@@ -65,7 +68,15 @@ class Pools:
         vars(queue).update(_clmem_known=known, _clmem_mark=self.mark)
 
     def note_context(self, context: cl.Context) -> None:
-        self._contexts[context.int_ptr] = weakref.ref(context)
+        self._contexts[context.int_ptr] = weakref.ref(context, lambda _: hurry_worker())
+        self._with_user_events.discard(context.int_ptr)
+
+    def note_user_event(self, event: cl.UserEvent) -> None:
+        """A program may hold one queue back until another has finished, so neither may wait."""
+        context: Any = event.get_info(cl.event_info.CONTEXT)
+        self._with_user_events.add(context.int_ptr)
+        if pool := self.pool_for(context):
+            engine_of(pool).state.lend_only_plain()
 
     def teach(self, new_engine: Engine) -> None:
         for known in self._known_queues():
@@ -105,6 +116,8 @@ class Pools:
         # Weakly, since the pool's state is listed for as long as the pool lives.
         on_empty = functools.partial(Pools._drop_with_context, weakref.ref(self), context.int_ptr)
         engine_of(pool).state.expire_after(_IDLE_SECONDS, on_empty)
+        if context.int_ptr in self._with_user_events:
+            engine_of(pool).state.lend_only_plain()
         return pool
 
     def _drop_abandoned(self) -> None:
@@ -121,7 +134,8 @@ class Pools:
             return
         with pools._lock, contextlib.suppress(cl.Error):
             context = pools._contexts.get(key)
-            if key in pools._pools and context is not None and context() is None:
+            is_dropped = context is not None and context() is None
+            if is_dropped and key in pools._pools and not pools._pools[key].active_blocks:
                 pools._drop_if_queues_are_gone(key)
 
     def _drop_if_queues_are_gone(self, key: int) -> None:
@@ -129,7 +143,6 @@ class Pools:
         # The pool's wrapper, its `_KnownQueue` and the engine each hold a reference.
         if books.count_queues(engine_of(pool).state) == 1 and pool.queue.reference_count <= 3:
             del self._pools[key], self.engines[key]
-            self._contexts.pop(key, None)
 
     def free_idle(self) -> bool:
         """Give back all that the pools keep for reuse. Return whether there was any."""

@@ -28,7 +28,7 @@ from ..hazards import (
     plain_builds,
     scribble,
 )
-from ..support import SOURCE, books_of, eventually, open_gate
+from ..support import SOURCE, books_of, eventually, has_ended, open_gate
 
 pytestmark = plain_builds
 
@@ -294,9 +294,27 @@ def test_an_idle_pool_goes_with_a_context_that_the_program_has_dropped(
     if kept:
         time.sleep(0.2)
         assert len(installation.pools) == 1
-    else:
+    if kept != "queue":
+        del held
         assert eventually(lambda: state not in pool_states())
         assert not installation.pools
+
+
+def test_a_user_event_is_remembered_by_the_contexts_next_pool(install, context):
+    installation = install(all_buffers=True)
+    own = cl.Context(context.devices)
+    gate = cl.UserEvent(own)
+    own = cl.Context.from_int_ptr(own.int_ptr)
+    try:
+        assert eventually(lambda: not installation.pools)
+        stuck, free = cl.CommandQueue(own), cl.CommandQueue(own)
+        for _ in range(40):
+            fill(stuck, cla.empty(stuck, NBYTES, np.uint8).data, JUNK, [gate])
+        filled = fill(free, cla.empty(free, NBYTES, np.uint8).data, JUNK)
+        free.flush()
+        assert eventually(lambda: has_ended(filled), 5)
+    finally:
+        open_gate(gate)
 
 
 def test_plain_buffers_are_served_only_while_an_installation_asks(install, context):
