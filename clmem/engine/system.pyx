@@ -118,8 +118,10 @@ cdef void wake_worker() noexcept:
         set_signal(worker_signal)
 
 
-def hurry_worker():
-    set_signal(worker_hurry)
+def hurry_worker(reference=None):
+    """It can be a weak reference's callback."""
+    if not has_forked:
+        set_signal(worker_hurry)
 
 
 def sleep_as_worker(timeout, double pause):

@@ -68,7 +68,7 @@ class Pools:
         vars(queue).update(_clmem_known=known, _clmem_mark=self.mark)
 
     def note_context(self, context: cl.Context) -> None:
-        self._contexts[context.int_ptr] = weakref.ref(context, lambda _: hurry_worker())
+        self._contexts[context.int_ptr] = weakref.ref(context, hurry_worker)
         self._with_user_events.discard(context.int_ptr)
 
     def note_user_event(self, event: cl.UserEvent) -> None:
