@@ -72,7 +72,8 @@ class Worker(threading.Thread):
             self.error = traceback.format_exc()
 
     def operate(self):
-        steps = (self.compute, self.compute, self.copy, self.resize, self.lend)
+        steps = (self.compute, self.compute, self.copy, self.resize, self.lend, self.interleave)
+        steps += (self.stream,) * (self.random.random() < 0.25)
         buffer, base = self.random.choice(steps)(*self.take())
         if not np.array_equal(self.read(buffer), RAMP[: buffer.size] + base):
             raise AssertionError(f"Wrong bytes in {buffer} at operation {self.done}.")
@@ -116,6 +117,31 @@ class Worker(threading.Thread):
         result.copy_from(buffer[start:])
         self.let_go(buffer)
         return result, base + start
+
+    def interleave(self, buffer, base):
+        """Move the data through views with gaps: one column by a kernel, the other by a copy."""
+        pairs = buffer[: buffer.size // 2 * 2].reshape(buffer.size // 2, 2)
+        with self.pool.empty_like(pairs, queue=self.queue) as result:
+            columns = pairs[:, 0], result[:, 0]
+            self.pool.run(self.shift, len(pairs), *columns, 0, local_size=1, queue=self.queue)
+            result[:, 1] = pairs[:, 1]
+            pairs.fill(-1, queue=self.queue)
+            pairs.copy_from(result, queue=self.queue)
+        return buffer, base
+
+    def stream(self, buffer, base):
+        """Send some items through `map`, and perhaps abandon it with rounds in flight."""
+        items = [RAMP[: self.size() // 4 + 1] + base + number for number in range(4)]
+        with contextlib.closing(self.pool.map(self.step, items, depth=2)) as results:
+            for item, result in zip(items[: self.random.randint(2, 4)], results, strict=False):
+                if not np.array_equal(result, item + 1):
+                    raise AssertionError(f"Wrong bytes from map at operation {self.done}.")
+        return buffer, base
+
+    def step(self, x):
+        y = self.pool.empty_like(x)
+        self.pool.run(self.shift, x.size, x, y, 1, local_size=1)
+        return y
 
     def resize(self, buffer, base):
         old, new = buffer.size, self.size()

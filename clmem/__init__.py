@@ -17,6 +17,7 @@ from .errors import (
 )
 from .interop.installation import install
 from .memory.buffer import Buffer
+from .memory.holders import Holder
 from .memory.image import Image
 from .memory.pitched import Pitched
 from .memory.scope import Scope
@@ -35,6 +36,7 @@ __all__ = [
     "ClosedError",
     "DeviceError",
     "Error",
+    "Holder",
     "Image",
     "In",
     "InOut",

@@ -106,3 +106,13 @@ class OutOfMemoryError(Error, MemoryError, cl.MemoryError):
 # Tracebacks and pickles show the names that users import.
 for _public in (Error, *Error.__subclasses__()):
     _public.__module__ = "clmem"
+
+
+class TraceFileError(Error, OSError):
+    """A trace, or a picture of one, could not be opened or written."""
+
+    @classmethod
+    def because(cls, failure: str, cause: OSError) -> TraceFileError:
+        error = cls(f"{failure}: {cause.strerror or cause}.")
+        error.errno = cause.errno
+        return error

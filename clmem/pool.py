@@ -13,10 +13,11 @@ from typing import Any, NoReturn
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
-from .devices import default_queue, find_device, new_queue, traits
+from .devices import default_device, find_device, new_queue, traits
 from .diagnostics.check import CheckedEngine
 from .diagnostics.recording import record
 from .diagnostics.report import report
+from .diagnostics.timeline import record_timeline
 from .engine import books
 from .engine.core import Engine
 from .engine.front import PoolFront
@@ -27,6 +28,7 @@ from .layout import Shape
 from .memory import settings
 from .memory.buffer import Buffer
 from .memory.fill import zeroed
+from .memory.holders import Holder, device_holders
 from .memory.hooks import Hook
 from .memory.host import HostPool
 from .memory.image import Image, ImageMaker
@@ -53,7 +55,9 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     `limit` bounds device memory (default: all of it) and `host_limit` pinned memory (default: a
     quarter of RAM). At a limit, a request waits up to `timeout` seconds for other threads to
     release something; None waits for ever. With `spill`, live buffers move to host memory when
-    nothing else makes room. ``check=None`` reads ``CLMEM_CHECK``.
+    nothing else makes room. `track` records the call stack of each allocation, and `profile` gives
+    the pool's queues profiling. None for `check` or `track` reads ``CLMEM_CHECK`` or
+    ``CLMEM_TRACK``.
     """
 
     def __init__(
@@ -66,14 +70,17 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         timeout: float | None = 0,
         check: bool | None = None,
         spill: bool = False,
+        track: bool | None = None,
+        profile: bool = False,
     ) -> None:
-        settings.check_queue(queue, device)
-        given = settings.checked(limit, host_limit, timeout, check, spill)
+        given = settings.checked(limit, host_limit, timeout, check, spill, track, profile)
+        settings.check_queue(queue, device, given.profile)
         engine_type = CheckedEngine if given.check else Engine
         require_unforked()
         with translating():
             if queue is None:
-                queue = default_queue() if device is None else new_queue(find_device(device))
+                chosen = default_device() if device is None else find_device(device)
+                queue = new_queue(chosen, given.profile)
             engine = engine_type(
                 queue,
                 traits.traits_of(queue.device),
@@ -81,6 +88,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
                 queue.device.global_mem_size if given.limit is None else given.limit,
                 given.host_limit,
                 given.spill,
+                given.track,
                 settings.copy_threads(),
             )
         PoolFront.__init__(self, engine, Buffer, convert_and_launch)
@@ -176,6 +184,14 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         """Return the statistics of the device memory."""
         return self._engine.stats()
 
+    def reset_peak(self) -> None:
+        """Start ``peak_reserved_bytes`` again from what is reserved now, here and in `host`."""
+        books.reset_peak(self._engine.state)
+
+    def holders(self) -> list[Holder]:
+        """Return the live buffers in groups, largest first. With `track`, a group is a stack."""
+        return device_holders(self._engine.state)
+
     def report(self) -> str:
         """Return text on live, pending, idle and spilled memory, and on who holds the most."""
         return report(self._engine, self._host.stats())
@@ -183,6 +199,10 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
     def record(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
         """Return a context manager that writes an allocation trace to `path`."""
         return record(self._engine, path)
+
+    def record_timeline(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
+        """Return a context manager that writes a Chrome trace of commands and memory to `path`."""
+        return record_timeline(self._engine, path)
 
     def trim(self, keep: int | str = 0) -> None:
         """Give free blocks back until at most `keep` bytes remain. Busy ones follow later."""

@@ -26,6 +26,7 @@ _SIGNATURES = {
     "clGetCommandQueueInfo": "i puppp",
     "clGetMemObjectInfo": "i puppp",
     "clGetEventInfo": "i puppp",
+    "clGetEventProfilingInfo": "i puppp",
     "clSetKernelArg": "i pupp",
     "clSetKernelArgSVMPointer": "i pup",
     "clWaitForEvents": "i up",

@@ -5,10 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..diagnostics.traces.errors import TraceFileError
 from ..diagnostics.traces.history import follow
 from ..diagnostics.traces.reader import read_trace
-from ..errors import ArgumentError, Error
+from ..errors import ArgumentError, Error, TraceFileError
 from .replay import warn
 
 

@@ -7,9 +7,12 @@ import contextlib
 import os
 import sys
 
-from ..diagnostics.recording import Recording
+from ..diagnostics.recording import Recording, TraceRecording
+from ..diagnostics.timeline import Timeline
 from ..engine.core import Engine
 from ..errors import ArgumentError
+from ..interop.commands import report_commands
+from ..interop.patches import Patches
 from ..interop.tally import Tally
 from ..pool import observers
 from ..sizes import format_size
@@ -22,6 +25,8 @@ _MOST_POOLS = 8
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--check", action="store_true", help="look for writes out of bounds")
+    parser.add_argument("--track", action="store_true", help="say which lines hold the most memory")
+    parser.add_argument("--timeline", metavar="PATH", help="write a timeline that Perfetto opens")
     parser.add_argument("--record", metavar="PATH", help="write an allocation trace")
     parser.add_argument(
         "--arrays-only", action="store_true", help="serve only arrays that are given no allocator"
@@ -38,13 +43,18 @@ def main(args: argparse.Namespace) -> int:
     command = args.command[args.command[:1] == ["--"] :]
     if not command:
         raise ArgumentError("Name a module." if args.is_module else "Name a script.")
-    if not args.is_module:
-        _check_script(command[0], args.record)
+    _check_paths(None if args.is_module else command[0], args.record, args.timeline)
     if args.check:
         os.environ["CLMEM_CHECK"] = "1"
+    if args.track:
+        os.environ["CLMEM_TRACK"] = "1"
     with contextlib.ExitStack() as cleanup:
         if args.record:
-            _record(args.record, cleanup)
+            _follow_pools(TraceRecording(args.record), cleanup)
+        if args.timeline:
+            timeline = Timeline(args.timeline)
+            _follow_pools(timeline, cleanup)
+            _follow_commands(timeline, cleanup)
         watch = Watch(not args.arrays_only)
         workers = cleanup.enter_context(contextlib.closing(Workers(not args.arrays_only, watch)))
         # The script may replace or close sys.stderr.
@@ -62,24 +72,33 @@ def main(args: argparse.Namespace) -> int:
     return status % 256 or int(any(outcome.problems for outcome in outcomes))
 
 
-def _check_script(script: str, trace: str | None) -> None:
-    if not os.path.isfile(script):
+def _check_paths(script: str | None, trace: str | None, timeline: str | None) -> None:
+    if script is not None and not os.path.isfile(script):
         hint = "" if script.endswith(".py") else " Name a Python file, or a module after -m."
         raise ArgumentError(f"There is no script {script!r}.{hint}")
-    if trace and os.path.exists(trace) and os.path.samefile(trace, script):
-        raise ArgumentError("--record names the script itself. Give the trace a path of its own.")
+    for flag, path in (("--record", trace), ("--timeline", timeline)):
+        if script and path and os.path.exists(path) and os.path.samefile(path, script):
+            raise ArgumentError(f"{flag} names the script itself. Give it a path of its own.")
+    if trace and timeline and os.path.realpath(trace) == os.path.realpath(timeline):
+        raise ArgumentError("--record and --timeline name one file. Give each a path of its own.")
 
 
-def _record(path: str, cleanup: contextlib.ExitStack) -> None:
-    recording, parent = Recording(path), os.getpid()
+def _follow_pools(recording: Recording, cleanup: contextlib.ExitStack) -> None:
+    parent = os.getpid()
 
     def attach(engine: Engine) -> None:
         if os.getpid() == parent:
-            recording.attach(engine.state)
+            recording.attach(engine)
 
     cleanup.callback(recording.close)
     observers.append(attach)
     cleanup.callback(observers.remove, attach)
+
+
+def _follow_commands(timeline: Timeline, cleanup: contextlib.ExitStack) -> None:
+    patches = Patches(lambda patches: report_commands(patches, timeline.add_foreign))
+    patches.acquire()
+    cleanup.callback(patches.release)
 
 
 def _summary(outcomes: list[Outcome], arrays_only: bool) -> list[str]:

@@ -11,7 +11,11 @@ from ..engine.core import Engine
 from ..engine.state import PoolState
 from ..interop.installation import install
 from ..interop.tally import left_to_driver
+from ..memory.holders import device_holders, list_holders
+from ..memory.settings import switch
 from ..pool import observers
+
+_MOST_HOLDERS = 5
 
 
 @dataclass
@@ -31,6 +35,7 @@ class Watch:
 
     def __init__(self, all_buffers: bool, on_problem: Callable[[], None] | None = None) -> None:
         self._on_problem = on_problem
+        self._tracks = switch("track")
         self._problems: list[str] = []
         # Not their engines, which would keep the pools open.
         self._states: list[PoolState] = []
@@ -59,6 +64,8 @@ class Watch:
         for state in self._states:
             stats = state.cache.stats()
             lines = summary(f"{title}{state.device_name}", stats, state.limit)
+            if self._tracks:
+                lines += _holders(state)
             pools.append((stats.peak_reserved_bytes, lines))
             requests, nbytes = requests + stats.allocations, nbytes + state.cache.served
         return Outcome(self._problems[:], pools, (requests, nbytes), left_to_driver.totals())
@@ -66,3 +73,13 @@ class Watch:
     def close(self) -> None:
         self._installation.uninstall()
         observers.remove(self._observe)
+
+
+def _holders(state: PoolState) -> list[str]:
+    peak, end = device_holders(state, at_peak=True), device_holders(state)
+    if peak == end:
+        return list_holders(peak, _MOST_HOLDERS, state.tracks, "Held at the peak, and at the end")
+    return [
+        *list_holders(peak, _MOST_HOLDERS, state.tracks, "Held at the peak"),
+        *list_holders(end, _MOST_HOLDERS, state.tracks, "Still held at the end"),
+    ]

@@ -6,6 +6,7 @@ import contextlib
 import os
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -14,7 +15,7 @@ from ..engine import compiler
 from ..engine.system import require_unforked
 from ..errors import DeviceError
 from . import runtimes
-from .unpooled import driver_buffer
+from .unpooled import TrialQueue, driver_buffer
 
 _PROBE_KERNEL = "kernel void probe(global int *out) { *out = 42; }"
 
@@ -37,8 +38,9 @@ class DeviceReport:
 class OwningQueue(cl.CommandQueue):
     """On Intel's runtime a queue doesn't keep its context alive, so this one does."""
 
-    def __init__(self, context: cl.Context) -> None:
-        super().__init__(context)
+    def __init__(self, context: cl.Context, profile: bool) -> None:
+        properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
+        super().__init__(context, None, properties)
         self._owned_context = context
 
 
@@ -46,10 +48,10 @@ def default_queue() -> cl.CommandQueue:
     return new_queue(default_device())
 
 
-def new_queue(device: cl.Device) -> cl.CommandQueue:
+def new_queue(device: cl.Device, profile: bool = False) -> cl.CommandQueue:
     """A new in-order queue, in a new context."""
     try:
-        return OwningQueue(cl.Context([device]))
+        return OwningQueue(cl.Context([device]), profile)
     except cl.Error as error:
         raise DeviceError(f"Can't open {device.name.strip()}: {error}.") from error
 
@@ -164,7 +166,7 @@ def _problem(device: cl.Device) -> str | None:
     result = np.zeros(1, np.int32)
     try:
         context = cl.Context([device])
-        queue = cl.CommandQueue(context)
+        queue = TrialQueue(context)
         program, log, refusal = compiler.build(context, device, _PROBE_KERNEL, "")
         if refusal:
             return _first_error(log or str(refusal))

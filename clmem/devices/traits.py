@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from .unpooled import driver_buffer
+from .unpooled import TrialQueue, driver_buffer
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _counts_mappings(device: cl.Device) -> bool:
     """Try it, since the careful choice keeps every busy lent block from being reused."""
     try:
         context = cl.Context([device])
-        with cl.CommandQueue(context) as queue:
+        with TrialQueue(context) as queue:
             buffer = driver_buffer(context, cl.mem_flags.READ_WRITE, 1)
             access, byte = cl.map_flags.WRITE, np.dtype(np.uint8)
             mapping = cl.enqueue_map_buffer(queue, buffer, access, 0, (1,), byte)

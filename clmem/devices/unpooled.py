@@ -14,3 +14,7 @@ def driver_buffer(*args: Any, **kwargs: Any) -> cl.Buffer:
     buffer = cl.Buffer.__new__(cl.Buffer)
     _initialize(buffer, *args, **kwargs)
     return buffer
+
+
+class TrialQueue(cl.CommandQueue):
+    """A queue on which clmem tries a device out. A program's timeline leaves it out."""

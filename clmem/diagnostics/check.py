@@ -12,7 +12,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ..devices.traits import Traits
-from ..engine import inspection
+from ..engine import inspection, stacks
 from ..engine.allocator import ImageType
 from ..engine.core import Engine
 from ..engine.handles import Handle, root_of
@@ -28,7 +28,6 @@ from ..sizes import round_up
 from .guards import LEAST_GUARD, POISON, Notes
 from .inspector import Inspector
 from .painter import paint
-from .report import call_site
 
 H = TypeVar("H", bound=Handle)
 
@@ -53,7 +52,7 @@ class CheckedEngine(Engine):
         self._inspector.inspect_returned(self)
         handle = super().allocate(cls, shape, dtype, queue, pitch, image, least)
         if handle.nbytes:
-            notes = Notes(call_site(), handle.dtype, next(self._serials), image is not None)
+            notes = Notes(_call_site(), handle.dtype, next(self._serials), image is not None)
             with released_on_error(handle):
                 paint(self, handle, notes, 0)
         return handle
@@ -73,7 +72,7 @@ class CheckedEngine(Engine):
 
     def _painted(self, loan: Handle, poison_from: int | None) -> Handle:
         with released_on_error(loan):
-            paint(self, loan, Notes(call_site(), None, next(self._serials)), poison_from)
+            paint(self, loan, Notes(_call_site(), None, next(self._serials)), poison_from)
         return loan
 
     @sheds_frames
@@ -135,7 +134,7 @@ class CheckedEngine(Engine):
     def epitaph(self, handle: Handle) -> str:
         notes = inspection.notes_of(handle)
         origin = f"allocated at {notes.site} and " if notes else ""
-        return f"It was {origin}released at {call_site()}."
+        return f"It was {origin}released at {_call_site()}."
 
     def borrow(self, buffer: Handle, queue: cl.CommandQueue) -> Handle:
         notes = inspection.notes_of(buffer)
@@ -205,6 +204,12 @@ class CheckedEngine(Engine):
     def on_damage(self, listener: Callable[[str, bool], None]) -> None:
         """Call it with the message on each damaged guard, and whether that is a lent buffer's."""
         self._inspector.add_listener(listener)
+
+
+def _call_site() -> str:
+    """Return the file and line of the innermost caller that is not clmem or pyopencl."""
+    lines = stacks.lines_of(stacks.capture()[:2])
+    return f"{lines[0][0]}:{lines[0][1]}" if lines else "an unknown line"
 
 
 def _require_written(handle: Handle, subject: str) -> None:

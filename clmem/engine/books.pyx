@@ -56,21 +56,26 @@ def has_lent(PoolState state not None):
     return state.returns.has_lent
 
 
-def holders(PoolState state not None):
-    """Return each owned block's handle class and layout, its bytes, its capacity, whether other
-    code has it, and its notes. The capacity of a spilled block is 0.
-    """
+def holdings(PoolState state not None, bint at_peak=False):
+    """Return each owned block's `holding`. Only a pool that tracks knows those of its peak."""
     cdef DeviceBlock block
     state.lock.acquire()
     try:
         state.returns.drain()
-        return [
-            (
-                block.owner_type, block.owner_layout, block.nbytes, block.capacity, block.is_lent,
-                block.notes,
-            )
-            for block in state.inventory.owned_blocks()
-        ]
+        owned = state.inventory.owned_blocks()
+        if at_peak and state.tracks:
+            return state.inventory.peak.holdings(owned)
+        return [block.holding() for block in owned]
+    finally:
+        state.unlock()
+
+
+def reset_peak(PoolState state not None):
+    state.lock.acquire()
+    try:
+        state.catch_up()
+        state.cache.reset_peak()
+        state.heap.reset_peak()
     finally:
         state.unlock()
 
@@ -129,6 +134,10 @@ def stop_holding(PoolState state not None):
         wake_worker()
     finally:
         state.unlock()
+
+
+def key_in_logs(PoolState state not None):
+    return <size_t><void *>state.inventory
 
 
 def attach_log(PoolState state not None, log):

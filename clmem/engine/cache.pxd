@@ -34,6 +34,7 @@ cdef class Cache:
     cdef Block victim(self, int64_t excess, int64_t unused_since)
     cdef void forget_peak(self, int64_t keep) noexcept
 
+    cdef void reset_peak(self) noexcept
     cdef void add(self, Block block) noexcept
     cdef discard(self, Block block)
     cdef hand_out(self, Block block, int64_t nbytes)

@@ -141,6 +141,10 @@ cdef class Cache:
         self.peak_requested = self.requested + min(keep, self.peak_requested - self.requested)
         self.most_owned = max(self.owned_blocks, 1)
 
+    cdef void reset_peak(self) noexcept:
+        """Only the statistic: measuring must not change what the pool keeps."""
+        self.peak_reserved = self.reserved
+
     cdef void add(self, Block block) noexcept:
         """Enter a block that the driver has just made."""
         self.driver_allocations += 1

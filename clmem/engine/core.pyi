@@ -28,6 +28,7 @@ class Engine:
         limit: int,
         host_limit: int,
         spills: bool,
+        tracks: bool,
         copy_threads: int,
         guard: int = 0,
     ) -> None: ...

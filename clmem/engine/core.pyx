@@ -37,12 +37,14 @@ cdef class Engine:
     `ladder` is asked what to do when memory is short. Check mode is a subclass.
     """
 
-    def __init__(self, queue, traits, ladder, limit, host_limit, spills, copy_threads, guard=0):
+    def __init__(
+        self, queue, traits, ladder, limit, host_limit, spills, tracks, copy_threads, guard=0
+    ):
         self.queue, self.context, self.device = queue, queue.context, queue.device
         self.traits, self.ladder = traits, ladder
         try:
             self.state = PoolState(
-                self, queue, traits, limit, host_limit, spills, guard, copy_threads
+                self, queue, traits, limit, host_limit, spills, tracks, guard, copy_threads
             )
         finally:
             worker.start()

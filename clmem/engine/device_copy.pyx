@@ -35,6 +35,10 @@ cdef class Copy(Operation):
     cdef bint overwrites(self, Operand operand) noexcept:
         return operand is self.first and not self.last_part
 
+    cdef tuple label(self):
+        nbytes = self.nbytes if self.rectangles is None else self.rectangles.bytes_of_each()
+        return "copy", "copy", nbytes
+
     cdef enqueue(self, Command command, WaitList waits):
         if self.first.handle.image is None and self.last.handle.image is None:
             self.copy_bytes(command, waits)

@@ -46,7 +46,7 @@ cdef class Handle:
     cdef let_go(self)
     cdef end_saying(self, str epitaph)
     cdef end(self)
-    cdef void adopt(self, DeviceBlock block) noexcept
+    cdef adopt(self, DeviceBlock block)
     cdef void share(self, DeviceBlock block, region=*) noexcept
     cdef set_form(self, int64_t pitch, ImageType image)
     cdef set_strides(self, tuple strides)

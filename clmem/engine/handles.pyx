@@ -7,6 +7,7 @@ from libc.stdint cimport uint64_t
 from .blocks cimport MOST_BYTES
 from .layouts cimport layout_of, pack_number
 from .opencl cimport address_of
+from .stacks cimport capture
 
 import math
 
@@ -113,9 +114,12 @@ cdef class Handle:
         # A view no longer keeps its parent from being collected.
         self.parent = self.region = None
 
-    cdef void adopt(self, DeviceBlock block) noexcept:
+    cdef adopt(self, DeviceBlock block):
+        """Become the owner of a block that was just handed out. Not under the lock."""
         self.block = block
         block.describe(type(self), self.layout)
+        if self.state.tracks:
+            block.set_stack(capture())
 
     cdef void share(self, DeviceBlock block, region=None) noexcept:
         """Become a loan of a block, or of a sub-region of it."""
@@ -147,11 +151,13 @@ cdef class Handle:
         # A new object even for the same shape: views live only as long as the old one does.
         self.layout = layout.reshaped(layout.shape, layout.nbytes)
         if self.block is not None:
-            self.adopt(self.block)
+            self.block.describe(type(self), self.layout)
 
     cdef trade_blocks(self, Handle other):
         """Take the block and layout of a spare handle, whose release then returns the old block."""
         self.block, other.block = other.block, self.block
+        if self.block is not None and other.block is not None:
+            self.block.set_stack(other.block.stack)
         self.set_layout(other.layout)
 
     cdef bint is_alive(self) noexcept:

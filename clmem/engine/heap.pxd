@@ -34,6 +34,9 @@ cdef class PinnedRange(Block):
     cdef bint is_owned
     # Whether the owner is the user, and not a call that is staging a transfer.
     cdef bint is_array
+    # For reports: the array's shape and dtype, and the call stack if the pool tracks.
+    cdef tuple shape, stack
+    cdef object dtype
     # Commands of any pool that use it.
     cdef Py_ssize_t transfers
 
@@ -65,7 +68,7 @@ cdef class Heap:
     cdef int64_t keep
     # The one thread that is pinning, or 0.
     cdef unsigned long pinner
-    cdef bint is_closed
+    cdef bint is_closed, tracks
     cdef int64_t requested, live, pending, reserved, peak, allocations, chunks_pinned
 
     cdef PinnedRange carve(self, int64_t nbytes, bint is_array)
@@ -79,4 +82,5 @@ cdef class Heap:
     cdef unpin(self, int64_t target)
     cdef trim(self, int64_t keep)
     cdef continue_trim(self)
+    cdef void reset_peak(self) noexcept
     cdef close(self)

@@ -20,6 +20,7 @@ from .opencl cimport (
     create_buffer,
     release_blocking,
 )
+from .stacks cimport capture
 from .system cimport enter_driver, is_finalizing, is_forked, leave_driver
 
 import numpy as np
@@ -113,6 +114,9 @@ cdef class PinnedRange(Block):
             NULL,
         )
         cnp.set_array_base(array, owner)
+        self.shape, self.dtype = shape, dtype
+        if self.heap.tracks:
+            self.stack = capture()
         return array
 
 
@@ -161,16 +165,35 @@ cdef inline bint is_empty_chunk(PinnedRange first) noexcept:
 cdef class Heap:
     """One pool's pinned memory."""
 
-    def __init__(self, int64_t limit, int64_t largest, int64_t alignment):
+    def __init__(self, int64_t limit, int64_t largest, int64_t alignment, bint tracks):
         self.limit, self.largest, self.alignment = limit, min(limit, largest), max(64, alignment)
         self.chunks, self.unpinned, self.free, self.keep = [], [], FreeList(), -1
-        self.refused_at, self.waiters = float("-inf"), []
+        self.refused_at, self.waiters, self.tracks = float("-inf"), [], tracks
 
     def stats(self):
         return Stats(
             self.requested, self.live, self.pending, self.free.nbytes, self.reserved, self.peak,
             self.allocations, self.chunks_pinned, self.chunks_pinned - len(self.chunks),
         )
+
+    cdef void reset_peak(self) noexcept:
+        self.peak = self.reserved
+
+    def holdings(self):
+        """Return the shape, dtype, bytes, capacity and call stack of each live array."""
+        cdef list arrays = []
+        cdef PinnedRange part
+        for part in self.chunks:
+            while part is not None:
+                if part.is_owned and part.is_array:
+                    arrays.append(part)
+                part = part.after
+        # Only now, since making a tuple may start the collector.
+        return [
+            (part.shape, part.dtype, part.nbytes, part.capacity, part.stack)
+            for part in arrays
+            if part.is_owned and part.is_array and part.shape is not None
+        ]
 
     cdef PinnedRange carve(self, int64_t nbytes, bint is_array):
         cdef PinnedRange part = <PinnedRange>self.free.best_fit(nbytes, self.largest), rest

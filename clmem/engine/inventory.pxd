@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 from .blocks cimport FreeList
 from .cache cimport Cache
 from .ordering cimport DeviceBlock
+from .peak cimport Peak
 from .queues cimport Queue
 
 
@@ -30,6 +31,8 @@ cdef class Inventory:
     cdef list discarded
     cdef int64_t discarded_bytes
     cdef list logs
+    # None unless the pool tracks.
+    cdef Peak peak
 
     cdef add(self, DeviceBlock block)
     cdef hand_out(
@@ -52,3 +55,4 @@ cdef class Inventory:
     cdef attach(self, log)
     cdef detach(self, log)
     cdef record(self, list logs, DeviceBlock block, int64_t nbytes)
+    cdef record_totals(self, list logs)

@@ -13,8 +13,9 @@ from collections import OrderedDict
 cdef class Log:
     """Collects the allocations and releases of the pools that it is attached to.
 
-    A row is the time, the pool's key, the block's key, its bytes (0 for a release) and the pool's
-    reserved bytes. The worker calls `on_rows` soon after there are new ones.
+    A row is the time, the pool's key, the block's key, its bytes (0 for a release), and the pool's
+    reserved and live bytes. Where only those have changed, it is the release of no known block.
+    The worker calls `on_rows` soon after there are new ones.
     """
 
     cdef list rows
@@ -33,11 +34,12 @@ cdef class Log:
 cdef class Inventory:
     """Every method needs the pool's lock, unless it says otherwise."""
 
-    def __init__(self, Cache cache, bint spills):
+    def __init__(self, Cache cache, bint spills, bint tracks):
         self.cache, self.blocks, self.discarded, self.logs = cache, {}, [], []
         self.unwanted, self.busy_lent, self.busy_plain = FreeList(), FreeList(), FreeList()
         self.is_holding = True
         self.by_use = OrderedDict() if spills else None
+        self.peak = Peak() if tracks else None
 
     cdef add(self, DeviceBlock block):
         self.blocks[block] = None
@@ -47,7 +49,9 @@ cdef class Inventory:
         self, DeviceBlock block, int64_t nbytes, Queue queue, bint is_lent, int64_t guard
     ):
         self.cache.hand_out(block, nbytes)
-        block.begin_ownership(queue, is_lent, guard)
+        block.begin_ownership(queue, is_lent, guard, self.cache.allocations)
+        if self.peak is not None:
+            self.peak.note_hand_out(self.cache.live + self.cache.spilled, self.cache.allocations)
         if self.by_use is not None and not is_lent:
             self.by_use[block] = None
         if self.logs:
@@ -55,6 +59,8 @@ cdef class Inventory:
 
     cdef take_back(self, DeviceBlock block):
         block.owners = 0
+        if self.peak is not None:
+            self.peak.note_take_back(block)
         self.cache.take_back(block)
         if self.by_use is not None:
             self.by_use.pop(block, None)
@@ -96,6 +102,7 @@ cdef class Inventory:
         self.place(heir)
         if self.by_use is not None:
             del self.by_use[block]
+        self.record_totals(self.logs)
 
     cdef restore(self, DeviceBlock block, DeviceBlock source):
         """Give a spilled block the memory of an idle or new one. The contents are yet to come."""
@@ -104,6 +111,7 @@ cdef class Inventory:
         del self.blocks[source]
         if self.by_use is not None:
             self.by_use[block] = None
+        self.record_totals(self.logs)
 
     cdef place(self, DeviceBlock block):
         """Put an ownerless block where it belongs now."""
@@ -159,6 +167,7 @@ cdef class Inventory:
         self.discarded.append(block)
         self.discarded_bytes += block.capacity
         del self.blocks[block]
+        self.record_totals(self.logs)
 
     cdef release_discarded(self):
         """Give discarded blocks to the driver. This may block, so not under the lock."""
@@ -175,6 +184,7 @@ cdef class Inventory:
         cdef DeviceBlock block
         for block in self.owned_blocks():
             self.record([<Log?>log], block, block.nbytes)
+        self.record_totals([<Log?>log])
         self.logs.append(log)
 
     cdef detach(self, log):
@@ -184,6 +194,9 @@ cdef class Inventory:
         for log in logs:
             (<Log>log).rows.append((
                 perf_counter(), <size_t><void *>self, <size_t><void *>block, nbytes,
-                self.cache.reserved,
+                self.cache.reserved, self.cache.live,
             ))
             wake_worker()
+
+    cdef record_totals(self, list logs):
+        self.record(logs, None, 0)

@@ -35,7 +35,7 @@ cdef class CompiledKernel:
     cdef cl_device device
     # The same kernel on other devices, by their addresses.
     cdef dict siblings
-    cdef str caller
+    cdef str name, caller
     cdef tuple labels
     cdef Slot *slots
     # For each parameter, the unusual dtypes that Python has found it to read rightly.

@@ -48,7 +48,8 @@ cdef class CompiledKernel:
     def __init__(self, owner, signature, dict siblings not None):
         cdef int zero = 0
         parameters, limits = signature.parameters, signature.limits
-        self.signature, self.owner, self.caller = signature, owner, f"{signature.name}()"
+        self.signature, self.owner = signature, owner
+        self.name, self.caller = signature.name, f"{signature.name}()"
         self.kernel, self.context = address_of(owner), address_of(signature.context)
         self.device, self.siblings = address_of(signature.device), siblings
         self.slots = <Slot *>PyMem_Calloc(len(parameters) + 1, sizeof(Slot))

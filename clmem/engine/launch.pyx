@@ -155,6 +155,9 @@ cdef class Launch(Operation):
         whole.submit()
         return whole.event
 
+    cdef tuple label(self):
+        return "kernel", self.kernel.name, None
+
     cdef enqueue(self, Command command, WaitList waits):
         cdef Geometry *geometry = &self.geometry
         cdef Operand operand = self.first

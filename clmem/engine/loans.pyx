@@ -1,6 +1,7 @@
 """Loans: handles that keep a block for code outside clmem, which gets a pyopencl buffer of it."""
 
 cimport cython
+from cpython.time cimport perf_counter
 from libc.stdint cimport int64_t
 
 from .handles cimport new_handle, require_alive
@@ -33,6 +34,7 @@ cdef write_aside(PoolState state, Memory memory, cnp.ndarray contents):
     cdef void *source = cnp.PyArray_DATA(contents)
     cdef cl_queue queue
     cdef cl_int code
+    cdef double now = perf_counter() if state.command_logs else 0
     state.lock.acquire()
     try:
         queue = state.private_queue().queue
@@ -49,6 +51,8 @@ cdef write_aside(PoolState state, Memory memory, cnp.ndarray contents):
         api.ReleaseCommandQueue(queue)
         leave_driver()
     check(code, "clEnqueueWriteBuffer")
+    if now and not state.is_closed:
+        state.log(event.event, state._private_queue, ("copy", "write", nbytes), now)
 
 
 cdef object carrying(cls, buffer, Handle loan, nbytes, flags, bint may_have_spare):

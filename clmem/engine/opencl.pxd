@@ -17,10 +17,12 @@ ctypedef void *cl_event
 cdef enum:
     COMPLETE = 0
     RUNNING = 1
+    QUEUED = 3
     READ_WRITE = 1
     ALLOC_HOST_PTR = 16
     MAP_READ_AND_WRITE = 3
     QUEUE_OUT_OF_ORDER = 1
+    QUEUE_PROFILING = 2
     QUEUE_REFERENCE_COUNT = 0x1092
     QUEUE_PROPERTIES = 0x1093
     MEM_SIZE = 0x1102
@@ -32,6 +34,9 @@ cdef enum:
     EVENT_STATUS = 0x11D3
     EVENT_CONTEXT = 0x11D4
     SUB_BUFFER_REGION = 0x1220
+    PROFILING_QUEUED = 0x1280
+    PROFILING_START = 0x1282
+    PROFILING_END = 0x1283
     FAILED_WAIT_LIST = -14
     INVALID_CONTEXT = -34
     INVALID_QUEUE = -36
@@ -103,6 +108,7 @@ cdef struct Functions:
     Plain RetainEvent
     Plain ReleaseEvent
     Query GetEventInfo
+    Query GetEventProfilingInfo
     cl_int (*WaitForEvents)(cl_uint, cl_event *) noexcept nogil
     cl_int (*SetEventCallback)(cl_event, cl_int, Callback, void *) noexcept nogil
     Synchronize EnqueueMarkerWithWaitList
@@ -172,6 +178,7 @@ cdef inline int check(cl_int code, str routine) except -1:
     return fail(code, routine) if code else 0
 
 
+cdef cl_flags properties_of(cl_queue queue) except? 0xFFFF
 cdef cl_int status_of(cl_event event) except? -1
 cdef cl_int synchronize(cl_uint count, cl_event *events) except? -1
 cdef cl_int set_callback(cl_event event, Signal *signal) noexcept

@@ -20,7 +20,7 @@ NAMES = tuple(
         CreateBuffer CreateSubBuffer CreateImage RetainMemObject ReleaseMemObject GetMemObjectInfo
         CreateProgramWithSource BuildProgram CreateKernel CloneKernel ReleaseKernel
         GetKernelInfo GetKernelArgInfo GetKernelWorkGroupInfo SetKernelArg SetKernelArgSVMPointer
-        RetainEvent ReleaseEvent GetEventInfo WaitForEvents SetEventCallback
+        RetainEvent ReleaseEvent GetEventInfo GetEventProfilingInfo WaitForEvents SetEventCallback
         EnqueueMarkerWithWaitList EnqueueBarrierWithWaitList EnqueueNDRangeKernel
         EnqueueFillBuffer EnqueueCopyBuffer EnqueueCopyBufferRect
         EnqueueCopyBufferToImage EnqueueCopyImageToBuffer EnqueueReadBuffer EnqueueWriteBuffer
@@ -97,6 +97,15 @@ def driver_error(code, str description):
 
 cdef int fail(cl_int code, str routine) except -1:
     raise driver_error(code, describe_error(code, routine))
+
+
+cdef cl_flags properties_of(cl_queue queue) except? 0xFFFF:
+    cdef cl_flags properties = 0
+    check(
+        api.GetCommandQueueInfo(queue, QUEUE_PROPERTIES, sizeof(properties), &properties, NULL),
+        "clGetCommandQueueInfo",
+    )
+    return properties
 
 
 cdef cl_int status_of(cl_event event) except? -1:

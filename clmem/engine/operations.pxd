@@ -65,8 +65,10 @@ cdef class Operation:
     cdef set blocks(self)
     cdef enqueue_located(self)
     cdef Command track(self)
+    cdef enqueue_and_commit(self, Command command)
     cdef note_uses(self)
     cdef enqueue(self, Command command, WaitList waits)
+    cdef tuple label(self)
 
 
 @cython.no_gc

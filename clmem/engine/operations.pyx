@@ -1,6 +1,7 @@
 """The one path of every command on pooled memory, and the commands that need nothing more."""
 
 cimport cython
+from cpython.time cimport perf_counter
 
 from .opencl cimport (
     EVENT_CONTEXT,
@@ -163,12 +164,20 @@ cdef class Operation:
             if operand.block is not None:
                 command.add_block(operand.block, operand.is_written)
             operand = operand.next
-        self.enqueue(command, self.state.tracker.prepare(command, self.command))
-        self.state.tracker.commit(command)
+        self.enqueue_and_commit(command)
         self.note_uses()
         if self.shares_event and self.part == self.last_part:
             self.event = wrap_event(<size_t>command.event)
         return command
+
+    cdef enqueue_and_commit(self, Command command):
+        cdef WaitList waits = self.state.tracker.prepare(command, self.command)
+        cdef tuple label = self.label() if self.state.command_logs else None
+        cdef double now = 0 if label is None else perf_counter()
+        self.enqueue(command, waits)
+        self.state.tracker.commit(command)
+        if label is not None:
+            self.state.log(command.event, command.queue, label, now)
 
     cdef note_uses(self):
         cdef Operand operand = self.first
@@ -188,6 +197,10 @@ cdef class Operation:
         """Make the driver call, which stores its event in the command. Needs the lock."""
         raise NotImplementedError
 
+    cdef tuple label(self):
+        """Return the command's category, name and bytes, or None to leave it out of timelines."""
+        return None
+
 
 @cython.no_gc
 cdef class Marker(Operation):
@@ -203,6 +216,9 @@ cdef class Marker(Operation):
 cdef class Fill(Operation):
     cdef bint overwrites(self, Operand operand) noexcept:
         return True
+
+    cdef tuple label(self):
+        return "copy", "fill", self.first.nbytes
 
     cdef enqueue(self, Command command, WaitList waits):
         cdef Operand target = self.first

@@ -21,9 +21,12 @@ cdef class DeviceBlock(Block):
     cdef bint has_handle
     # The queue that it was allocated for.
     cdef Queue origin
-    # For reports: that handle's class and layout, and check mode's notes on it.
+    # For reports: that handle's class and layout, the count of allocations when it got the block,
+    # the call stack if the pool tracks, and check mode's notes.
     cdef object owner_type
     cdef object owner_layout
+    cdef int64_t taken_at
+    cdef tuple stack
     cdef object notes
     # Whether the present owner has written to it.
     cdef bint is_written
@@ -64,7 +67,7 @@ cdef class DeviceBlock(Block):
     cdef void note_contents(self) noexcept
     cdef void forget_contents(self) noexcept
     cdef void replace_memory(self, Memory memory, int64_t start) noexcept
-    cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard) noexcept
+    cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard, int64_t now) noexcept
     cdef void set_plain_flags(self, int flags) noexcept
     cdef void add_owner(self) noexcept
     cdef void remove_owner(self, bint is_loan) noexcept
@@ -72,6 +75,8 @@ cdef class DeviceBlock(Block):
     cdef void end_loan(self) noexcept
     cdef void annotate(self, notes) noexcept
     cdef void describe(self, owner_type, owner_layout) noexcept
+    cdef void set_stack(self, tuple stack) noexcept
+    cdef tuple holding(self)
 
     cdef void set_host_copy(self, array, Command saver) noexcept
     cdef bint has_safe_copy(self) noexcept

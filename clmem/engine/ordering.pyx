@@ -93,8 +93,8 @@ cdef class DeviceBlock(Block):
     cdef void replace_memory(self, Memory memory, int64_t start) noexcept:
         self.memory, self.start = memory, start
 
-    cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard) noexcept:
-        self.owners, self.origin, self.notes = 1, queue, None
+    cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard, int64_t now) noexcept:
+        self.owners, self.origin, self.notes, self.taken_at = 1, queue, None, now
         self.is_lent = self.is_written = is_lent
         self.has_handle, self.is_claimed = not is_lent, False
         # Other code expects its contents at offset 0.
@@ -121,6 +121,17 @@ cdef class DeviceBlock(Block):
 
     cdef void describe(self, owner_type, owner_layout) noexcept:
         self.owner_type, self.owner_layout = owner_type, owner_layout
+
+    cdef void set_stack(self, tuple stack) noexcept:
+        self.stack = stack
+
+    cdef tuple holding(self):
+        """Return the owner's class and layout, the bytes that it asked for, the capacity (0 if
+        spilled), whether other code has the memory, and the call stack.
+        """
+        return (
+            self.owner_type, self.owner_layout, self.nbytes, self.capacity, self.is_lent, self.stack
+        )
 
     cdef void set_host_copy(self, array, Command saver) noexcept:
         self.host_copy, self.saver = array, saver

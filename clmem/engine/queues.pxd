@@ -43,6 +43,8 @@ cdef class Queue:
     # NULL for the one that stands for other pools' queues, which are theirs to flush.
     cdef cl_queue queue
     cdef bint in_order
+    # Whether the pool made it, for copies of its own.
+    cdef bint is_own
     # Commands in flight: oldest first on an in-order queue, and in no particular order otherwise.
     cdef Command first
     cdef Command last
@@ -70,4 +72,4 @@ cdef class Queue:
 
 
 cdef Queue new_queue(cl_queue address, bint in_order)
-cdef Queue retain_queue(cl_queue queue)
+cdef Queue retain_queue(cl_queue queue, bint is_own=*)

@@ -4,13 +4,13 @@ cimport cython
 
 from .opencl cimport (
     QUEUE_OUT_OF_ORDER,
-    QUEUE_PROPERTIES,
     QUEUE_REFERENCE_COUNT,
     Event,
     api,
     check,
     cl_flags,
     cl_uint,
+    properties_of,
     release_blocking,
     status_of,
 )
@@ -132,11 +132,9 @@ cdef Queue new_queue(cl_queue address, bint in_order):
     return queue
 
 
-cdef Queue retain_queue(cl_queue address):
-    cdef cl_flags properties = 0
-    check(
-        api.GetCommandQueueInfo(address, QUEUE_PROPERTIES, sizeof(properties), &properties, NULL),
-        "clGetCommandQueueInfo",
-    )
+cdef Queue retain_queue(cl_queue address, bint is_own=False):
+    cdef cl_flags properties = properties_of(address)
     check(api.RetainCommandQueue(address), "clRetainCommandQueue")
-    return new_queue(address, not properties & QUEUE_OUT_OF_ORDER)
+    cdef Queue queue = new_queue(address, not properties & QUEUE_OUT_OF_ORDER)
+    queue.is_own = is_own
+    return queue

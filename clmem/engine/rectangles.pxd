@@ -21,6 +21,7 @@ cdef class Rectangles:
     cdef size_t slice_pitches[2]
     cdef tuple outer_axes
 
+    cdef int64_t bytes_of_each(self) noexcept
     cdef Side side(self, int which, int64_t start, Py_ssize_t number) except *
 
 

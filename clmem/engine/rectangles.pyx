@@ -22,6 +22,9 @@ cdef class Rectangles:
         for axis in self.outer_axes:
             self.count *= axis[0]
 
+    cdef int64_t bytes_of_each(self) noexcept:
+        return self.region[0] * self.region[1] * self.region[2]
+
     cdef Side side(self, int which, int64_t start, Py_ssize_t number) except *:
         """Return a rectangle of the first or the second memory, which begins at `start`."""
         cdef Side side

@@ -6,7 +6,7 @@ from .copier cimport Copier
 from .expiry cimport Expiry
 from .heap cimport Heap
 from .inventory cimport Inventory
-from .opencl cimport Traits, cl_context, cl_device
+from .opencl cimport Traits, cl_context, cl_device, cl_event
 from .ordering cimport DeviceBlock
 from .queues cimport Queue
 from .returns cimport Returns
@@ -24,17 +24,22 @@ cdef class PoolState:
     cdef cl_device device
     cdef Traits traits
     cdef readonly str device_name
+    # The addresses of the context and the device, and that name.
+    cdef readonly tuple place
     # As the user gave them.
     cdef readonly object limit, host_limit
     # A weak reference. The pool closes when nothing refers to its engine any more.
     cdef object engine
     cdef readonly bint is_checked
+    cdef readonly bint tracks
     cdef readonly bint spills
     cdef readonly bint is_closed
     # Whether every lent buffer is a plain one, so that no queue ever waits for another.
     cdef bint lends_plain
     # The requests and commands that are short of device memory, oldest first. The GIL guards this.
     cdef readonly list waiters
+    # Those of the timelines that are being recorded. The GIL guards this.
+    cdef tuple command_logs
 
     # Guards the parts from `cache` to `allocator`, and their blocks, queues and commands.
     cdef Lock lock
@@ -60,6 +65,7 @@ cdef class PoolState:
 
     cdef unlock(self)
     cpdef require_open(self)
+    cdef log(self, cl_event event, Queue queue, tuple label, double enqueued_at)
     cdef Queue queue_for(self, wrapper)
     cdef Queue private_queue(self)
     cdef Queue restore_queue(self)

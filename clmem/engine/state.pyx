@@ -3,7 +3,18 @@
 cimport cython
 
 from .blocks cimport MOST_BYTES
-from .opencl cimport READ_WRITE, address_of, api, check, cl_int, cl_queue, release_blocking
+from .command_log cimport CommandLog
+from .opencl cimport (
+    QUEUE_PROFILING,
+    READ_WRITE,
+    address_of,
+    api,
+    check,
+    cl_int,
+    cl_queue,
+    properties_of,
+    release_blocking,
+)
 from .queues cimport new_queue, retain_queue
 from .system cimport is_finalizing, nap, require_unforked, wake_worker
 
@@ -28,20 +39,26 @@ def pool_states():
 cdef class PoolState:
     """It outlives the pool, until the last command has ended. Its methods take the lock."""
 
-    def __init__(self, engine, queue, traits, limit, host_limit, spills, guard, copy_threads):
+    def __init__(
+        self, engine, queue, traits, limit, host_limit, spills, tracks, guard, copy_threads
+    ):
         require_unforked()
         self.context, self.device = address_of(queue.context), address_of(queue.device)
         self.traits, self.device_name = dataclasses.asdict(traits), queue.device.name.strip()
+        self.place = <size_t>self.context, <size_t>self.device, self.device_name
+        self.tracks, self.command_logs = tracks, ()
         self.limit, self.host_limit = limit, host_limit
         self.engine, self.lock = weakref.ref(engine), Lock()
         self.is_checked, self.spills, self.waiters = guard > 0, spills, []
         self._stream_queues, self.undelivered = [], set()
         self.cache = Cache(limit, traits.largest_allocation)
-        self.inventory = Inventory(self.cache, spills)
+        self.inventory = Inventory(self.cache, spills, tracks)
         self.tracker = Tracker(self.inventory)
         self.returns = Returns(self.inventory, self.tracker, self.traits)
         self.allocator = Allocator(self.returns, <size_t>self.context, self.traits, guard)
-        self.heap = Heap(min(host_limit, MOST_BYTES), traits.largest_allocation, traits.alignment)
+        self.heap = Heap(
+            min(host_limit, MOST_BYTES), traits.largest_allocation, traits.alignment, tracks
+        )
         self.copier = Copier(copy_threads)
         address = queue.int_ptr
         check(api.RetainContext(self.context), "clRetainContext")
@@ -65,6 +82,16 @@ cdef class PoolState:
         require_unforked()
         if self.is_closed:
             raise ClosedError("This pool is closed. Make a new one.")
+
+    def attach_command_log(self, CommandLog log not None):
+        self.command_logs = (*self.command_logs, log)
+
+    def detach_command_log(self, log):
+        self.command_logs = tuple([other for other in self.command_logs if other is not log])
+
+    cdef log(self, cl_event event, Queue queue, tuple label, double enqueued_at):
+        for log in self.command_logs:
+            (<CommandLog>log).add(event, queue.queue, queue.is_own, self.place, label, enqueued_at)
 
     cdef Queue queue_for(self, wrapper):
         """Return what the pool knows about a user's queue. It is known from now on."""
@@ -136,10 +163,11 @@ cdef class PoolState:
     cdef Queue create_queue(self):
         cdef cl_int code = 0
         self.require_open()
-        cdef cl_queue created = api.CreateCommandQueue(self.context, self.device, 0, &code)
+        profiling = properties_of(self.main_queue.queue) & QUEUE_PROFILING
+        cdef cl_queue created = api.CreateCommandQueue(self.context, self.device, profiling, &code)
         check(code, "clCreateCommandQueue")
         try:
-            self.tracker.queues.append(retain_queue(created))
+            self.tracker.queues.append(retain_queue(created, True))
         finally:
             api.ReleaseCommandQueue(created)
         return self.tracker.queues[-1]

@@ -90,6 +90,12 @@ cdef class Transfer(Operation):
     cdef bint overwrites(self, Operand operand) noexcept:
         return self.to_device and self.nbytes == operand.layout.nbytes and not self.last_part
 
+    cdef tuple label(self):
+        nbytes = self.nbytes if self.rectangles is None else self.rectangles.bytes_of_each()
+        if self.first.handle is None:
+            return "spill", "restore" if self.to_device else "spill", nbytes
+        return "copy", "write" if self.to_device else "read", nbytes
+
     cdef enqueue(self, Command command, WaitList waits):
         cdef Side device, host
         cdef cl_int code
@@ -288,8 +294,7 @@ cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbyte
     transfer.to_device, transfer.image = to_device, block.image
     transfer.set_array(array, 0, nbytes)
     command.add_block(block, to_device)
-    transfer.enqueue(command, state.tracker.prepare(command, None))
-    state.tracker.commit(command)
+    transfer.enqueue_and_commit(command)
     state.inventory.count_copy(nbytes, to_device)
     return command
 

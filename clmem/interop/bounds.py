@@ -19,7 +19,7 @@ from .private import invalid_value
 _Ends = list[tuple[Any, int]]
 
 
-def _length(host: Any) -> int:
+def host_bytes(host: Any) -> int:
     return host.nbytes if isinstance(host, np.ndarray) else memoryview(host).nbytes
 
 
@@ -39,11 +39,11 @@ def _pixels_end(image: Any, region: Any, offset: int) -> int:
 
 
 def _read(queue: Any, mem: Any, hostbuf: Any, src_offset: int = 0, *_: Any, **__: Any) -> _Ends:
-    return [(mem, index(src_offset) + _length(hostbuf))]
+    return [(mem, index(src_offset) + host_bytes(hostbuf))]
 
 
 def _write(queue: Any, mem: Any, hostbuf: Any, dst_offset: int = 0, *_: Any, **__: Any) -> _Ends:
-    return [(mem, index(dst_offset) + _length(hostbuf))]
+    return [(mem, index(dst_offset) + host_bytes(hostbuf))]
 
 
 def _copy(

@@ -60,6 +60,9 @@ class Patches:
             original(made, *args, **kwargs)
             observer(made)
 
+        self.replace_init(cls, init)
+
+    def replace_init(self, cls: type, init: Callable[..., None]) -> None:
         self.replace(cls, "__init__", init)
         # The compiled class would go past the new `__init__`. Only its subclasses would not.
         self.divert(cls, functools.partial(type.__call__, cls))

@@ -14,7 +14,7 @@ from ..engine import books
 from ..engine.core import Engine
 from ..engine.system import hurry_worker
 from ..errors import ClosedError
-from ..memory.settings import is_checking
+from ..memory.settings import switch
 from ..pool import Pool, engine_of
 
 _IDLE_SECONDS = 3.0
@@ -36,8 +36,8 @@ class _KnownQueue:
 
 class Pools:
     def __init__(self) -> None:
-        # Check mode outlasts a program's changes to its environment.
-        self._check = is_checking(None) or None
+        # These outlast a program's changes to its environment.
+        self._check, self._track = switch("check") or None, switch("track") or None
         # Guards the making of pools.
         self._lock = threading.RLock()
         # By the address of the context, which the pool keeps from being used again.
@@ -112,7 +112,7 @@ class Pools:
         # A wrapper of its own, so that the driver's count shows when the program's are gone.
         own = cl.CommandQueue.from_int_ptr(queue.int_ptr)
         self.learn(own)
-        pool = Pool(own, check=self._check)
+        pool = Pool(own, check=self._check, track=self._track)
         # Weakly, since the pool's state is listed for as long as the pool lives.
         on_empty = functools.partial(Pools._drop_with_context, weakref.ref(self), context.int_ptr)
         engine_of(pool).state.expire_after(_IDLE_SECONDS, on_empty)

@@ -1,37 +1,137 @@
-"""Text about who holds a pool's memory."""
+"""Who holds a pool's memory: live buffers in groups, and text about those."""
 
 from __future__ import annotations
 
-from collections import Counter
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from traceback import FrameSummary, StackSummary
+from typing import Any, NamedTuple
 
-from ..engine import books
+import numpy as np
+
+from ..engine import books, stacks
 from ..engine.handles import Handle
 from ..engine.state import PoolState
+from ..layout import describe_layout, dtype_name
 from ..sizes import format_size
 
+_FRAMES_SHOWN = 6
+_DTYPES_SHOWN = 3
 
-def biggest_holders(state: PoolState, most: int, *, with_spilled: bool = False) -> list[str]:
-    """Return a line for each of the groups that hold the most."""
-    nbytes: Counter[str] = Counter()
-    counts: Counter[str] = Counter()
-    for owner_type, layout, requested, capacity, is_shared, notes in books.holders(state):
-        if owner_type is None:  # Another thread's request is just getting its handle.
+
+@dataclass(frozen=True, repr=False)
+class Holder:
+    """A group of live buffers."""
+
+    nbytes: int
+    """The capacity behind them. A spilled one counts with its size."""
+    count: int
+    stack: StackSummary
+    """Where they were allocated, outermost call first. Empty unless the pool tracks."""
+    description: str
+    """Their kinds, dtypes and sizes."""
+
+    def __repr__(self) -> str:
+        where = f", allocated at {_site(self.stack[-1])}" if self.stack else ""
+        return f"<{format_size(self.nbytes)} in {self.count:,} x {self.description}{where}>"
+
+
+class _Holding(NamedTuple):
+    kind: str
+    shape: tuple[int, ...]
+    # None for a lent buffer.
+    dtype: np.dtype[Any] | None
+    requested: int
+    nbytes: int
+    stack: Any
+
+
+def device_holders(
+    state: PoolState, *, with_spilled: bool = True, at_peak: bool = False
+) -> list[Holder]:
+    holdings = []
+    for owner, layout, requested, capacity, is_shared, stack in books.holdings(state, at_peak):
+        # With no owner, it is another thread's request that is just getting its handle.
+        if owner is None or not (capacity or with_spilled):
             continue
-        if not (capacity or with_spilled):
-            continue
-        is_lent = owner_type is Handle
-        holder = "lent buffer" if is_lent else owner_type.__name__.lower()
-        if not capacity:
-            holder = f"spilled {holder}"
-        elif is_shared and not is_lent:
-            holder = f"borrowed {holder}"
-        if notes is not None:
-            holder += f" allocated at {notes.site}"
+        if owner is Handle:
+            holdings.append(_Holding("lent buffer", (), None, requested, capacity, stack))
         else:
-            holder += f" of {format_size(requested)}" if is_lent else f" {layout}"
-        nbytes[holder] += capacity or requested
-        counts[holder] += 1
-    return [
-        f"  {format_size(total):>10} in {counts[holder]} x {holder}"
-        for holder, total in nbytes.most_common(most)
-    ]
+            kind = "borrowed " * is_shared + "spilled " * (not capacity) + owner.__name__.lower()
+            nbytes = capacity or requested
+            holdings.append(_Holding(kind, layout.shape, layout.dtype, requested, nbytes, stack))
+    return _grouped(holdings)
+
+
+def pinned_holders(state: PoolState) -> list[Holder]:
+    return _grouped(_Holding("pinned array", *row) for row in state.heap.holdings())
+
+
+def _grouped(holdings: Iterable[_Holding]) -> list[Holder]:
+    by_stack: defaultdict[Any, list[_Holding]] = defaultdict(list)
+    by_class: defaultdict[Hashable, list[_Holding]] = defaultdict(list)
+    lines_of = functools.cache(stacks.lines_of)
+    for holding in holdings:
+        if holding.stack:
+            by_stack[lines_of(holding.stack)].append(holding)
+        else:
+            # A whole doubling, or sizes that drift would scatter over many small groups.
+            size_class = (holding.requested - 1).bit_length()
+            by_class[holding.kind, holding.dtype, size_class].append(holding)
+    holders = [_holder(group, lines) for lines, group in by_stack.items()]
+    holders += [_holder(group, ()) for group in by_class.values()]
+    return sorted(holders, key=lambda holder: (-holder.nbytes, -holder.count))
+
+
+def _holder(group: list[_Holding], lines: tuple[tuple[str, int, str], ...]) -> Holder:
+    stack = StackSummary(FrameSummary(*line, lookup_line=False) for line in reversed(lines))
+    return Holder(sum(holding.nbytes for holding in group), len(group), stack, _describe(group))
+
+
+def _describe(group: list[_Holding]) -> str:
+    kinds = " or ".join(sorted({holding.kind for holding in group}))
+    first = group[0]
+    if first.dtype is not None and all(holding[1:3] == first[1:3] for holding in group):
+        return f"{kinds} {describe_layout(first.shape, first.dtype)}"
+    sizes = [holding.requested for holding in group]
+    span = " to ".join(dict.fromkeys(map(format_size, (min(sizes), max(sizes)))))
+    dtypes = {holding.dtype for holding in group}
+    names = sorted(dtype_name(dtype) for dtype in dtypes if dtype is not None)
+    if 0 < len(names) <= _DTYPES_SHOWN:
+        return f"{kinds} of {' or '.join(names)}, {span}"
+    return f"{kinds} of {span}"
+
+
+def list_holders(
+    holders: list[Holder], most: int, tracks: bool, title: str = "Biggest holders"
+) -> list[str]:
+    """Return lines on the largest, and on the most numerous, which a young leak often is."""
+    numerous = max(holders, key=lambda holder: holder.count, default=None)
+    shown = holders[:most] + [holder for holder in holders[most:] if holder is numerous]
+    rest = [holder for holder in holders[most:] if holder is not numerous]
+    hint = "" if tracks else " (set CLMEM_TRACK=1 to see where they were allocated)"
+    lines = [f"{title}{hint}:"] if holders else []
+    for holder in shown:
+        size = format_size(holder.nbytes)
+        lines.append(f"  {size:>10} in {holder.count:,} x {holder.description}")
+        for depth, frame in enumerate(_telling_frames(holder, shown)):
+            lines.append(f"{'':16}{'called from' if depth else 'allocated at'} {_site(frame)}")
+    if rest:
+        nbytes, count = sum(holder.nbytes for holder in rest), sum(holder.count for holder in rest)
+        lines.append(f"  {format_size(nbytes):>10} in {count:,} more")
+    return lines
+
+
+def _telling_frames(holder: Holder, others: list[Holder]) -> list[FrameSummary]:
+    """Return its innermost frames: a few, and more where those are another holder's too."""
+    frames, depth = holder.stack[::-1], _FRAMES_SHOWN
+    rivals = [other.stack[::-1] for other in others if other is not holder]
+    while depth < len(frames) and any(rival[:depth] == frames[:depth] for rival in rivals):
+        depth += 1
+    return frames[:depth]
+
+
+def _site(frame: FrameSummary) -> str:
+    return f"{frame.filename}:{frame.lineno} in {frame.name}"

@@ -18,6 +18,7 @@ from ..errors import OutOfMemoryError
 from ..layout import Shape, checked_layout
 from ..sizes import format_size, parse_size
 from ..stats import Stats
+from .holders import Holder, list_holders, pinned_holders
 from .hooks import Hook
 from .ladder import Ladder, Shortage, out_of_memory, sheds_frames
 from .polling import poll
@@ -62,6 +63,11 @@ class HostPool:
     def stats(self) -> Stats:
         """Return the statistics of the pinned memory."""
         return _stats(self._engine)
+
+    def holders(self) -> list[Holder]:
+        """Return the live pinned arrays in groups, as `Pool.holders` does."""
+        self._engine.state.refresh_pinned()
+        return pinned_holders(self._engine.state)
 
     def trim(self, keep: int | str = 0) -> None:
         """Unpin empty chunks until at most `keep` free bytes remain. Busy ones follow later."""
@@ -128,4 +134,6 @@ class _HostShortage(Shortage[NDArray[Any]]):
                 " The free bytes are scattered among arrays, which keep their chunks pinned."
             )
         advice += ", or use ordinary NumPy arrays."
-        return out_of_memory(headline, nbytes, heap.limit, stats, [], advice)
+        state = self._engine.state
+        holders = list_holders(pinned_holders(state), 3, state.tracks)
+        return out_of_memory(headline, nbytes, heap.limit, stats, holders, advice)

@@ -214,7 +214,7 @@ def out_of_memory(
             f"{format_size(stats.pending_bytes)} pending and {format_size(stats.idle_bytes)} idle."
             + spilled
         ),
-        *(["Biggest holders:", *holders] if holders else []),
+        *holders,
         advice,
     ]
     return OutOfMemoryError("\n".join(lines), requested, limit, stats)

@@ -15,6 +15,9 @@ import pyopencl as cl
 from ..errors import ArgumentError
 from ..sizes import parse_size
 
+HOW_TO_PROFILE = (
+    "Make the queue with properties=pyopencl.command_queue_properties.PROFILING_ENABLE."
+)
 _MOST_COPY_THREADS = 8
 _SWITCH = dict.fromkeys(("", "0", "false", "no", "off"), False)
 _SWITCH |= dict.fromkeys(("1", "true", "yes", "on"), True)
@@ -28,9 +31,15 @@ class Settings(NamedTuple):
     timeout: float
     check: bool
     spill: bool
+    track: bool
+    profile: bool
 
 
-def check_queue(queue: object, device: object) -> None:
+def is_profiling(queue: cl.CommandQueue) -> bool:
+    return bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
+
+
+def check_queue(queue: object, device: object, profile: bool) -> None:
     if queue is not None and not isinstance(queue, cl.CommandQueue):
         raise ArgumentError(
             f"Pool() takes a pyopencl.CommandQueue, not {type(queue).__name__}. "
@@ -38,6 +47,8 @@ def check_queue(queue: object, device: object) -> None:
         )
     if queue is not None and device is not None:
         raise ArgumentError("Pool() takes a queue or a device, not both. A queue has its device.")
+    if queue is not None and profile and not is_profiling(queue):
+        raise ArgumentError(f"profile=True cannot add profiling to a given queue. {HOW_TO_PROFILE}")
 
 
 def checked(
@@ -46,13 +57,18 @@ def checked(
     timeout: object = 0,
     check: object = None,
     spill: object = False,
+    track: object = None,
+    profile: object = False,
 ) -> Settings:
+    checks = switch("check", check)
     return Settings(
         None if limit is None else parse_size(limit, "limit"),
         _physical_memory() // 4 if host_limit is None else parse_size(host_limit, "host_limit"),
         _checked_timeout(timeout),
-        is_checking(check),
-        _checked_spill(spill),
+        checks,
+        _checked_flag("spill", spill),
+        switch("track", track) or checks,
+        _checked_flag("profile", profile),
     )
 
 
@@ -79,18 +95,18 @@ def _checked_timeout(timeout: object) -> float:
     raise ArgumentError(f"timeout must be seconds, or None to wait for ever, not {timeout!r}.")
 
 
-def _checked_spill(spill: object) -> bool:
-    if not isinstance(spill, bool | np.bool_ | int) or spill not in (True, False):
-        raise ArgumentError(f"spill must be True or False, not {spill!r}.")
-    return bool(spill)
+def _checked_flag(name: str, value: object, choices: str = "True or False") -> bool:
+    if not isinstance(value, np.bool_ | numbers.Real) or value not in (True, False):
+        raise ArgumentError(f"{name} must be {choices}, not {value!r}.")
+    return bool(value)
 
 
-def is_checking(check: object) -> bool:
-    if check is None:
-        text = os.environ.get("CLMEM_CHECK", "")
-        if text.strip().lower() not in _SWITCH:
-            raise ArgumentError(f"CLMEM_CHECK is {text!r}. Set it to 1 or 0.")
-        return _SWITCH[text.strip().lower()]
-    if check not in (True, False):
-        raise ArgumentError(f"check must be True, False or None, not {check!r}.")
-    return bool(check)
+def switch(name: str, value: object = None) -> bool:
+    """Return a setting that is read from the environment where it is None."""
+    if value is not None:
+        return _checked_flag(name, value, "True, False or None")
+    variable = f"CLMEM_{name.upper()}"
+    text = os.environ.get(variable, "")
+    if text.strip().lower() not in _SWITCH:
+        raise ArgumentError(f"{variable} is {text!r}. Set it to 1 or 0.")
+    return _SWITCH[text.strip().lower()]

@@ -13,7 +13,7 @@ from ..engine.room import Plan, Planner
 from ..errors import DriverShortageError, OutOfMemoryError
 from ..sizes import format_size
 from ..stats import Stats
-from .holders import biggest_holders
+from .holders import device_holders, list_holders
 from .ladder import Ladder, Shortage, out_of_memory, sheds_frames
 from .polling import poll
 
@@ -76,8 +76,9 @@ def trim(engine: Engine, keep: int) -> None:
 
 
 def _error(engine: Engine, headline: str, requested: int, advice: str) -> OutOfMemoryError:
-    stats, holders = engine.stats(), biggest_holders(engine.state, 3)
-    return out_of_memory(headline, requested, engine.state.limit, stats, holders, advice)
+    state, stats = engine.state, engine.stats()
+    holders = list_holders(device_holders(state, with_spilled=False), 3, state.tracks)
+    return out_of_memory(headline, requested, state.limit, stats, holders, advice)
 
 
 def _never_fits(engine: Engine, nbytes: int) -> OutOfMemoryError:

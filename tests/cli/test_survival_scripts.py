@@ -37,3 +37,9 @@ def test_scaling_gives_a_ratio_for_each_situation():
     rows = output.splitlines()[2:]
     assert len({row[:32] for row in rows}) == 8
     assert all(float(row.split()[-1]) >= 0 for row in rows)
+
+
+def test_the_costs_of_diagnostics_are_given_over_a_plain_pool_s():
+    output = output_of("diagnostics.py", "--rounds", 2, "--seconds", 0)
+    assert re.search(r"untracked .*%( +\d+\.\d\d){2}\n", output)
+    assert re.search(r"plain .*%( +\d+\.\d\d){3}\n", output)

@@ -1,4 +1,4 @@
-"""A pool says who holds its memory, in a report, in an error and in a trace."""
+"""A pool says what it holds, in a report and in a trace."""
 
 import csv
 
@@ -33,32 +33,6 @@ def test_a_report_gives_live_pending_and_idle_memory(make_pool, make_gate):
     assert "Pinned" not in report
     pool.host.empty(live.shape, live.dtype)
     assert "Pinned host memory" in pool.report()
-
-
-@pytest.mark.oclgrind
-def test_the_biggest_holders_come_first(make_pool):
-    pool = make_pool(check=False)
-    held = [pool.empty(2 * KiB, np.uint8), *(pool.empty((16, 16), np.float32) for _ in range(3))]
-    assert [line.strip() for line in pool.report().splitlines()[-2:]] == [
-        "3 KiB in 3 x buffer (16, 16) of float32",
-        "2 KiB in 1 x buffer (2048,) of uint8",
-    ]
-    held.clear()
-    assert "holders" not in pool.report()
-
-
-@pytest.mark.oclgrind
-def test_check_mode_groups_holders_by_line_in_reports_and_errors(make_pool):
-    def leak(size):
-        return pool.empty(size, np.uint8)
-
-    pool = make_pool(check=True, limit="8KiB")
-    held = [leak(KiB), leak(4 * KiB)]
-    holder = f"5 KiB in 2 x buffer allocated at {__file__}:{leak.__code__.co_firstlineno + 1}\n"
-    assert holder in pool.report() + "\n"
-    with pytest.raises(clmem.OutOfMemoryError) as caught:
-        pool.empty(held[1].shape, np.uint8)
-    assert holder in str(caught.value)
 
 
 @pytest.mark.oclgrind

@@ -15,13 +15,3 @@ class TraceError(Error, ValueError):
     @classmethod
     def at(cls, name: str, line: int, problem: str) -> TraceError:
         return cls(f"{name}, line {line}: {problem}", line)
-
-
-class TraceFileError(Error, OSError):
-    """A trace, or a picture of one, could not be opened or written."""
-
-    @classmethod
-    def because(cls, failure: str, cause: OSError) -> TraceFileError:
-        error = cls(f"{failure}: {cause.strerror or cause}.")
-        error.errno = cause.errno
-        return error

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ...errors import TraceFileError
 from .cells import seconds, whole_number
-from .errors import TraceFileError
 from .table import REQUIRED, Table
 
 _COLUMNS = (*REQUIRED, "time", "reserved")

@@ -6,8 +6,7 @@ import os
 from collections.abc import Hashable
 from time import perf_counter
 
-from ...errors import ArgumentError
-from .errors import TraceFileError
+from ..output import OutputFile
 
 HEADER = "op,id,bytes,time,reserved\n"
 _ROWS_PER_WRITE = 512
@@ -17,24 +16,10 @@ class TraceWriter:
     """Writes one trace. The caller locks, so only the constructor and `close` ever raise."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        try:
-            self._name = os.fsdecode(path)
-            # A buffered file would be flushed once more by each forked child as it exits.
-            self._file = open(self._name, "wb", buffering=0)  # noqa: SIM115
-        except (TypeError, ValueError):
-            raise ArgumentError(
-                f"Cannot record to {path!r}. Give the path of a file, such as 'trace.csv'."
-            ) from None
-        except OSError as error:
-            raise TraceFileError.because(f"Cannot record to {self._name!r}", error) from None
-        self._pid = os.getpid()
+        self._file = OutputFile(path, "trace.csv", HEADER)
         self._ids: dict[Hashable, int] = {}
         self._next_id = 0
-        self._failure: OSError | None = None
-        self._rows = [HEADER]
-        self.flush()
-        if self._failure is not None:
-            self.close()
+        self._rows: list[str] = []
         self._started = perf_counter()
 
     def allocated(self, key: Hashable, nbytes: int, reserved: int, at: float | None = None) -> None:
@@ -65,24 +50,11 @@ class TraceWriter:
     def flush(self) -> None:
         """Hand the rows so far to the operating system."""
         # Taken before the write, so that an interrupt during it can't repeat them.
-        data, self._rows = "".join(self._rows).encode(), []
-        # After a failure, more rows would hide a gap. After a fork, they are the parent's.
-        if self._failure is not None or self._file.closed or os.getpid() != self._pid:
-            return
-        try:
-            while data:
-                data = data[self._file.write(data) :]
-        except OSError as error:
-            self._failure = error.with_traceback(None)
+        rows, self._rows = self._rows, []
+        self._file.write("".join(rows))
 
     def close(self) -> None:
         """Finish the file, and raise if any of it could not be written."""
         self.flush()
         self._ids.clear()
-        try:
-            self._file.close()
-        except OSError as error:
-            self._failure = self._failure or error
-        failure, self._failure = self._failure, None
-        if failure is not None:
-            raise TraceFileError.because(f"The trace {self._name!r} is incomplete", failure)
+        self._file.close()
