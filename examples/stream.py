@@ -34,9 +34,10 @@ def best_time(pool, step, chunks, depth):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="multiplications per element")
+    parser.add_argument("--timeline", metavar="PATH", help="record one stream for Perfetto")
     args = parser.parse_args()
 
-    with clmem.Pool() as pool:
+    with clmem.Pool(profile=bool(args.timeline)) as pool:
         # On a large GPU, 4,500 steps take about as long as a 16 MiB chunk's two copies.
         is_gpu = pool.device.type & cl.device_type.GPU
         count, size, steps = (32, 1 << 22, 4500) if is_gpu else (8, 1 << 16, 16)
@@ -56,6 +57,11 @@ def main():
 
         one, many = (best_time(pool, step, chunks, depth) * 1e3 for depth in (1, None))
         print(f"One at a time {one:.1f} ms, overlapped {many:.1f} ms: speed-up {one / many:.2f}")
+
+        if args.timeline:
+            with pool.record_timeline(args.timeline):
+                for _ in pool.map(step, chunks[:8]):
+                    pass
 
 
 if __name__ == "__main__":
