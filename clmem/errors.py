@@ -20,8 +20,8 @@ class ArgumentError(Error, TypeError, ValueError):
 class ResizedError(ArgumentError):
     """A call lost a race with a resize."""
 
-    def __init__(self, message: str = "Another thread resized a buffer during this call.") -> None:
-        super().__init__(message)
+    # Given at each raise, since an `__init__` in Python must not run under a pool's lock.
+    TEXT = "Another thread resized a buffer during this call."
 
 
 class BadIndexError(ArgumentError, IndexError):

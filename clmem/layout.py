@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import struct
 import sys
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
@@ -23,12 +22,6 @@ SCALAR_DTYPES: dict[str, np.dtype[Any]] = {
 }
 _ELEMENTS = {dtype: name for name, dtype in SCALAR_DTYPES.items()}
 _ELEMENTS |= {vector: _ELEMENTS[np.dtype(base)] for (base, _), vector in cltypes.vec_types.items()}
-
-# Standard sizes, with which struct checks every range.
-PACKERS = {
-    name: struct.Struct(f"={code}").pack
-    for name, code in zip(SCALAR_DTYPES, "bBhHiIqQefd", strict=True)
-}
 
 MOST_AXES = 32
 
@@ -108,5 +101,5 @@ def mismatch_error(
         )
     return ArgumentError(
         f"{caller}: the array's shape is {shape}, but the buffer needs {wanted_shape}. "
-        "Reshape the array. For a part of a plain buffer, slice it."
+        "Reshape the array. For a part of a Buffer, slice it."
     )

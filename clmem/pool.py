@@ -14,6 +14,7 @@ import pyopencl as cl
 from numpy.typing import DTypeLike
 
 from .devices import default_device, find_device, new_queue, traits
+from .devices.refusals import translating
 from .diagnostics.check import CheckedEngine
 from .diagnostics.recording import record
 from .diagnostics.report import report
@@ -21,7 +22,6 @@ from .diagnostics.timeline import record_timeline
 from .engine import books
 from .engine.core import Engine
 from .engine.front import PoolFront
-from .engine.refusals import translating
 from .engine.system import require_unforked
 from .errors import ArgumentError
 from .layout import Shape
@@ -32,7 +32,7 @@ from .memory.holders import Holder, device_holders
 from .memory.hooks import Hook
 from .memory.host import HostPool
 from .memory.image import Image, ImageMaker
-from .memory.ladder import sheds_frames
+from .memory.out_of_memory import clears_frames
 from .memory.pitched import Pitched, allocate_pitched
 from .memory.scope import Scope
 from .memory.shortages import DeviceLadder, trim
@@ -139,7 +139,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         """Return a buffer of zero bytes."""
         return zeroed(self._engine, self.empty(shape, dtype, queue=queue))
 
-    @sheds_frames
+    @clears_frames
     def zeros_like(
         self,
         prototype: object,

@@ -6,7 +6,7 @@ import json
 
 
 class Timeline:
-    def __init__(self, path):
+    def __init__(self, path, may_overlap=False):
         events = json.loads(path.read_bytes())["traceEvents"]
         names = {
             (event["name"], event["tid"]): event["args"]["name"]
@@ -14,16 +14,16 @@ class Timeline:
             if event["ph"] == "M"
         }
         self.commands = [event for event in events if event["ph"] in "Xi"]
-        self.commands.sort(key=lambda event: event["ts"])
+        self.commands.sort(key=lambda event: (event["ts"], event.get("dur", 0)))
         self.counters = [event for event in events if event["ph"] == "C"]
         self.devices = [name for (what, _), name in names.items() if what == "process_name"]
         self.rows = collections.defaultdict(list)
         for event in self.commands:
             event["row"] = names["thread_name", event["tid"]]
             self.rows[event["tid"]].append(event)
-        for row in self.rows.values():
+        for row in () if may_overlap else self.rows.values():
             for first, second in itertools.pairwise(event for event in row if "dur" in event):
-                assert end(first) <= second["ts"] + 1e-4 or not second["dur"], (first, second)
+                assert end(first) <= second["ts"] + 1e-4, (first, second)
 
     def labels(self):
         return [(event["name"], event["args"].get("bytes")) for event in self.commands]

@@ -48,11 +48,15 @@ def main(args: argparse.Namespace) -> int:
         os.environ["CLMEM_CHECK"] = "1"
     if args.track:
         os.environ["CLMEM_TRACK"] = "1"
+    status = 1
     with contextlib.ExitStack() as cleanup:
-        if args.record:
-            _follow_pools(TraceRecording(args.record), cleanup)
-        if args.timeline:
+        if args.record is not None:
+            trace = TraceRecording(args.record)
+            cleanup.callback(trace.close)
+            _follow_pools(trace, cleanup)
+        if args.timeline is not None:
             timeline = Timeline(args.timeline)
+            cleanup.callback(lambda: timeline.close(waits=status == 0))
             _follow_pools(timeline, cleanup)
             _follow_commands(timeline, cleanup)
         watch = Watch(not args.arrays_only)
@@ -79,6 +83,8 @@ def _check_paths(script: str | None, trace: str | None, timeline: str | None) ->
     for flag, path in (("--record", trace), ("--timeline", timeline)):
         if script and path and os.path.exists(path) and os.path.samefile(path, script):
             raise ArgumentError(f"{flag} names the script itself. Give it a path of its own.")
+        if path and path.endswith(".py"):
+            raise ArgumentError(f"{flag} would overwrite {path!r}. Give it a path of its own.")
     if trace and timeline and os.path.realpath(trace) == os.path.realpath(timeline):
         raise ArgumentError("--record and --timeline name one file. Give each a path of its own.")
 
@@ -90,7 +96,6 @@ def _follow_pools(recording: Recording, cleanup: contextlib.ExitStack) -> None:
         if os.getpid() == parent:
             recording.attach(engine)
 
-    cleanup.callback(recording.close)
     observers.append(attach)
     cleanup.callback(observers.remove, attach)
 

@@ -11,7 +11,8 @@ from ..engine.core import Engine
 from ..engine.state import PoolState
 from ..interop.installation import install
 from ..interop.tally import left_to_driver
-from ..memory.holders import device_holders, list_holders
+from ..memory.holder_list import list_holders
+from ..memory.holders import device_holders, pinned_holders
 from ..memory.settings import switch
 from ..pool import observers
 
@@ -66,6 +67,7 @@ class Watch:
             lines = summary(f"{title}{state.device_name}", stats, state.limit)
             if self._tracks:
                 lines += _holders(state)
+                lines += list_holders(pinned_holders(state), _MOST_HOLDERS, True, "Still pinned")
             pools.append((stats.peak_reserved_bytes, lines))
             requests, nbytes = requests + stats.allocations, nbytes + state.cache.served
         return Outcome(self._problems[:], pools, (requests, nbytes), left_to_driver.totals())

@@ -23,7 +23,7 @@ from ..engine.system import is_forked
 from ..engine.transfers import as_array
 from ..errors import ClosedError, UninitializedError
 from ..memory.handle import released_on_error
-from ..memory.ladder import sheds_frames
+from ..memory.out_of_memory import clears_frames
 from ..sizes import round_up
 from .guards import LEAST_GUARD, POISON, Notes
 from .inspector import Inspector
@@ -75,7 +75,7 @@ class CheckedEngine(Engine):
             paint(self, loan, Notes(_call_site(), None, next(self._serials)), poison_from)
         return loan
 
-    @sheds_frames
+    @clears_frames
     def upload(self, cls: type[H], value: Any, dtype: Any, queue: cl.CommandQueue | None) -> H:
         array = as_array(value, "upload()", dtype)
         handle = self.allocate(cls, array.shape, array.dtype, queue)
@@ -83,7 +83,7 @@ class CheckedEngine(Engine):
             self.write(handle, array, None, None)
         return handle
 
-    @sheds_frames
+    @clears_frames
     def read(self, handle: Handle, out: Any, queue: Any, wait_for: Any) -> NDArray[Any]:
         _require_written(handle, "read(): the buffer")
         result = super().read(handle, out, queue, wait_for)
@@ -114,7 +114,7 @@ class CheckedEngine(Engine):
         _require_written(source, "copy_from(): the source")
         return super().copy_from_pool(target, source, queue, wait_for)
 
-    @sheds_frames
+    @clears_frames
     def submit(self, launch: Launch) -> cl.Event:
         parameters = signature_of(launch.kernel).parameters
         for position, handle in () if launch.is_empty else launch.passed.items():
@@ -131,7 +131,7 @@ class CheckedEngine(Engine):
             self._inspector.inspect_launch(self, launch.command, labelled, launch.queue_wrapper)
         return event
 
-    def epitaph(self, handle: Handle) -> str:
+    def release_note(self, handle: Handle) -> str:
         notes = inspection.notes_of(handle)
         origin = f"allocated at {notes.site} and " if notes else ""
         return f"It was {origin}released at {_call_site()}."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -22,8 +23,18 @@ _quoted = functools.lru_cache(1024)(json.dumps)
 @dataclass
 class _Row:
     number: int
-    # When its last command ended, in ns.
+    # When its last command ended, in ns, and the device's offset then.
     free_from: int = 0
+    offset: int | None = None
+
+    def place(self, start: int, end: int, offset: int) -> tuple[int, int]:
+        """Turn a command's times on the device into the timeline's."""
+        # Other code's blocking call is reported once it returns, perhaps after later commands.
+        if self.offset is not None and end + self.offset < self.free_from:
+            return start + self.offset, end + self.offset
+        start = max(start + offset, self.free_from)
+        self.free_from, self.offset = max(start, end + offset), offset
+        return start, self.free_from
 
 
 @dataclass
@@ -79,18 +90,17 @@ class ChromeTrace:
                 device, bound = self._device(entry.place), self._ns(entry.enqueued_at)
                 bound -= entry.times[0]
                 device.offset = bound if device.offset is None else max(device.offset, bound)
-        for entry in entries:
+        for entry in sorted(entries, key=lambda entry: entry.times[1] if entry.times else math.inf):
             self._add_command(entry, self._device(entry.place))
 
     def _add_command(self, entry: Entry, device: _Device) -> None:
         category, name, nbytes = entry.label
         details = [] if nbytes is None else [f'"bytes":{nbytes}']
         if entry.times and device.offset is not None:
-            start, end = entry.times[1] + device.offset, entry.times[2] + device.offset
-            row = self._row(entry, device, start)
-            start = max(start, row.free_from)
-            row.free_from = max(start, end)
-            when = f'"ph":"X","ts":{start / 1000:.3f},"dur":{(row.free_from - start) / 1000:.3f}'
+            _, start, end = entry.times
+            row = self._row(entry, device, start + device.offset)
+            start, end = row.place(start, end, device.offset)
+            when = f'"ph":"X","ts":{start / 1000:.3f},"dur":{(end - start) / 1000:.3f}'
         else:
             row = self._row(entry, device, None)
             when = f'"ph":"i","ts":{self._ns(entry.enqueued_at) / 1000:.3f}'

@@ -61,21 +61,21 @@ class Inspector:
                 found[root_of(handle)] = self._read(handle, queue, label)
         inspections = [each for each in found.values() if each is not None]
         commands = [launch, *(command for each in inspections for command in each.commands)]
-        have_ended = partial(inspection.have_ended, state, commands)
+        have_ended = partial(books.have_ended, state, commands)
         patience = _GATED_SECONDS
-        if not inspection.have_ended(state, self._held_back):
+        if not books.have_ended(state, self._held_back):
             # An earlier launch was gated, so this one likely is too, unless the gate has opened.
             patience = 0 if books.is_held_back(state) else _OPENING_SECONDS
         while not poll(have_ended, patience):
             # The gate may also be on a command that clmem did not enqueue. Then nothing runs.
-            if (books.is_held_back(state) or inspection.stands_still(state)) and not have_ended():
+            if (books.is_held_back(state) or books.stands_still(state)) and not have_ended():
                 self._held_back = commands[-1:]
                 self._defer(inspections)
                 commands, inspections = [], []
                 break
             patience = _GATED_SECONDS
         for command in commands:
-            inspection.wait_for(state, command)
+            books.wait_for(state, command)
         self._judge(engine, self._take_finished(engine) + inspections)
 
     def inspect_lent(self, loan: Handle, queue: cl.CommandQueue | None, subject: str) -> bool:
@@ -106,7 +106,7 @@ class Inspector:
         return loans
 
     def review_all(self, engine: Engine) -> None:
-        have_ended = partial(inspection.have_ended, engine.state)
+        have_ended = partial(books.have_ended, engine.state)
         loans = []
         # Behind a queue that is stuck, there is no use in asking and waiting again.
         if have_ended(self._overdue):
@@ -129,7 +129,7 @@ class Inspector:
         finished = []
         with self._lock:
             while (oldest := next(iter(self._deferred), None)) is not None:
-                if not inspection.have_ended(engine.state, oldest.commands):
+                if not books.have_ended(engine.state, oldest.commands):
                     break
                 self._deferred.pop(oldest, None)
                 finished.append(oldest)

@@ -27,6 +27,9 @@ class OutputFile:
             ) from None
         except OSError as error:
             raise TraceFileError.because(f"Cannot record to {self._name!r}", error) from None
+        if tail and not self._file.seekable():
+            self._file.close()
+            raise ArgumentError(f"Cannot record to {self._name!r}. It must be a file, not a pipe.")
         self._pid, self._tail = os.getpid(), tail.encode()
         self._failure: OSError | None = None
         self.write(head)

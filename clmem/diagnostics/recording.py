@@ -10,9 +10,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from ..engine import books
+from ..engine import books, worker
+from ..engine.allocation_log import AllocationLog
 from ..engine.core import Engine
-from ..engine.inventory import Log
 from ..engine.state import PoolState
 from ..engine.system import is_forked
 from .traces.writer import TraceWriter
@@ -22,21 +22,25 @@ class Recording(ABC):
     """A subclass opens its file before it calls this constructor."""
 
     def __init__(self) -> None:
-        self._log = Log(self.write_news)
+        self._log = AllocationLog()
         # By their keys in the log.
         self._states: dict[int, PoolState] = {}
         # Keeps the file in order when the worker and the user both write.
         self._lock = threading.RLock()
         atexit.register(self.write_news)
+        worker.add_writer(self.write_news)
 
     def attach(self, engine: Engine) -> None:
         self._states[books.key_in_logs(engine.state)] = engine.state
         books.attach_log(engine.state, self._log)
 
-    def write_news(self) -> None:
-        if not is_forked():
-            with self._lock:
-                self._write()
+    def write_news(self) -> bool:
+        """Return whether more may come with nothing to announce it."""
+        if is_forked():
+            return False
+        with self._lock:
+            self._write()
+            return self._is_waiting()
 
     def close(self, waits: bool = True) -> None:
         """Finish the file, and raise if any of it could not be written."""
@@ -46,6 +50,7 @@ class Recording(ABC):
         try:
             self._stop(waits)
         finally:
+            worker.remove_writer(self.write_news)
             # At exit the worker may have been stopped for good while it was writing.
             if self._lock.acquire(blocking=not sys.is_finalizing()):
                 try:
@@ -56,6 +61,9 @@ class Recording(ABC):
     def _stop(self, waits: bool) -> None:
         for state in list(self._states.values()):
             books.detach_log(state, self._log)
+
+    def _is_waiting(self) -> bool:
+        return False
 
     @abstractmethod
     def _write(self) -> None: ...
@@ -85,8 +93,7 @@ class TraceRecording(Recording):
     def _write(self) -> None:
         for time, pool, block, nbytes, reserved, _ in self._log.take_rows():
             self._reserved[pool] = reserved
-            # An allocation of no bytes only ends the block's earlier buffer.
-            self._writer.allocated(block, nbytes, sum(self._reserved.values()), time)
+            self._writer.add(block, nbytes, sum(self._reserved.values()), time)
         self._writer.flush()
 
     def _finish(self) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ..engine import books
 from ..engine.core import Engine
-from ..memory.holders import device_holders, list_holders, pinned_holders
+from ..memory.holder_list import list_holders
+from ..memory.holders import device_holders, pinned_holders
 from ..sizes import format_size
 from ..stats import Stats
 

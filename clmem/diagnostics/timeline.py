@@ -12,8 +12,8 @@ from time import perf_counter
 import pyopencl as cl
 
 from ..devices.traits import Traits, traits_of
-from ..engine import inspection
-from ..engine.command_log import CommandLog
+from ..engine import books, worker
+from ..engine.command_log import CommandLog, place_of
 from ..engine.core import Engine
 from ..errors import ArgumentError
 from ..memory.polling import poll
@@ -23,8 +23,6 @@ from .recording import Recording
 
 # At the end, commands are given up once nothing has been running for this long.
 _STILL_SECONDS = 1.0
-# No worker writes for a program that has no pool, so every so many commands its own thread does.
-_FOREIGN_BATCH = 512
 
 
 class Timeline(Recording):
@@ -32,7 +30,6 @@ class Timeline(Recording):
         self._trace = ChromeTrace(path)
         self._commands = CommandLog()
         self._traits: dict[Place, Traits] = {}
-        self._foreign = 0
         self._opener = threading.get_ident()
         super().__init__()
 
@@ -45,14 +42,14 @@ class Timeline(Recording):
         self, event: cl.Event, queue: cl.CommandQueue, label: Label, enqueued_at: float
     ) -> None:
         """Add a command that other code has enqueued through pyopencl."""
-        device = queue.device
-        place = queue.context.int_ptr, device.int_ptr, device.name.strip()
+        place = place_of(queue)
         if place not in self._traits:
-            self._traits[place] = traits_of(device)
+            self._traits[place] = traits_of(queue.device)
+            worker.start()  # The program may have no pool.
         self._commands.add_foreign(event, queue, place, label, enqueued_at)
-        self._foreign += 1
-        if not self._foreign % _FOREIGN_BATCH:
-            self.write_news()
+
+    def _is_waiting(self) -> bool:
+        return bool(self._commands.unfinished())
 
     def _write(self) -> None:
         for time, pool, _, _, reserved, live in self._log.take_rows():
@@ -90,7 +87,7 @@ class Timeline(Recording):
         return any(
             entry.status < self._traits[entry.place].held_status
             for entry in self._commands.unfinished()
-        ) or not all(map(inspection.stands_still, list(self._states.values())))
+        ) or not all(map(books.stands_still, list(self._states.values())))
 
     def _finish(self) -> None:
         try:

@@ -52,7 +52,7 @@ cdef class Allocator:
     # The bytes that check mode wants on each side of a block, beyond its capacity.
     cdef int64_t guard
     # The reserved bytes that a miss could not evict down to, or -1, and when that was.
-    cdef int64_t overdue
+    cdef int64_t eviction_target
     cdef int64_t put_off_at
     # The count of retired commands when the queues were last seen to be busy.
     cdef Py_ssize_t busy_at

@@ -65,7 +65,7 @@ cdef class Allocator:
         self.returns, self.tracker, self.inventory = returns, returns.tracker, returns.inventory
         self.cache, self.context = self.inventory.cache, <cl_context>context
         self.traits, self.guard = traits, guard
-        self.overdue = self.busy_at = self.asked_at = -1
+        self.eviction_target = self.busy_at = self.asked_at = -1
 
     cdef DeviceBlock reuse(self, Request request):
         """Serve the request from a free block, if there is one that it should take."""
@@ -140,7 +140,7 @@ cdef class Allocator:
             return block
         self.returns.fence()
         cdef int64_t most = max(size_class(request.least), self.cache.largest_fit(request.least))
-        cdef set stuck = self.tracker.held_back() - {request.queue}
+        cdef set stuck = self.tracker.gated_queues() - {request.queue}
         for busy in self.busy_lists([request.queue] + self.tracker.queues):
             block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
             if block is not None and not is_held_back(block, stuck):
@@ -182,7 +182,7 @@ cdef class Allocator:
         cdef Cache cache = self.cache
         cdef DeviceBlock block
         cdef int64_t target = cache.note_miss(request.least, request.kind)
-        self.overdue = -1
+        self.eviction_target = -1
         if cache.reserved > max(target, cache.live) and self.may_evict():
             block = self.reuse(request)
             if block is not None:
@@ -190,7 +190,7 @@ cdef class Allocator:
             self.inventory.evict(target)
         self.discard_piled_up()
         if cache.reserved > max(target, cache.live):
-            self.overdue = target + cache.new_capacity(request.least, request.kind)
+            self.eviction_target = target + cache.new_capacity(request.least, request.kind)
             self.put_off_at = cache.allocations
             wake_worker()
         return None
@@ -213,7 +213,7 @@ cdef class Allocator:
         return not (self.traits.release_waits and tracker.is_busy())
 
     cdef evict_overdue(self):
-        if self.overdue < 0:
+        if self.eviction_target < 0:
             return
         # A GPU that other processes share answers every marker late. That answer will do if
         # nothing has been requested since the last visit asked for it.
@@ -221,9 +221,9 @@ cdef class Allocator:
         self.asked_at = self.cache.allocations
         if is_quiet or self.may_evict():
             # What has been used again since then is not stale.
-            self.inventory.evict(self.overdue, self.put_off_at)
-            if self.cache.reserved <= self.overdue or not self.cache.pending():
-                self.overdue = -1
+            self.inventory.evict(self.eviction_target, self.put_off_at)
+            if self.cache.reserved <= self.eviction_target or not self.cache.pending():
+                self.eviction_target = -1
 
     cdef DeviceBlock grow(self, Request request, bint exact):
         """Serve the request from a new block, if `make_block` can."""
@@ -249,7 +249,7 @@ cdef class Allocator:
 
     cdef DeviceBlock add_block(self, int64_t capacity, ImageType image):
         cdef DeviceBlock block = DeviceBlock(capacity, 0 if image is None else image.kind)
-        block.memory, block.image = self.create_memory(capacity, image), image
+        block.set_memory(self.create_memory(capacity, image), image)
         self.inventory.add(block)
         return block
 
@@ -276,7 +276,7 @@ cdef class Allocator:
             self.inventory.place(block)
             return None
         if request.is_lent and block.is_used_beyond(self.inventory.sole_queue):
-            self.returns.hold_back(block)
+            self.returns.order_behind(block)
             if block.memory is None or block.is_tainted:  # That has brought a failure to light.
                 return None
         # Only a sub-buffer can show a kernel what lies behind a front guard.

@@ -1,11 +1,12 @@
-"""Questions about a whole pool, and orders to it. Each takes the lock, and gives plain values."""
+"""Questions about a whole pool, and orders to it. Each takes the lock if it needs it."""
 
 from libc.stdint cimport int64_t
 
 from .ordering cimport DeviceBlock
-from .queues cimport Queue
+from .queues cimport Command, Queue
 from .state cimport PoolState, states
 from .system cimport wake_worker
+from .waiting cimport wait
 
 
 def live_engines():
@@ -74,7 +75,7 @@ def reset_peak(PoolState state not None):
     state.lock.acquire()
     try:
         state.catch_up()
-        state.cache.reset_peak()
+        state.inventory.reset_peak()
         state.heap.reset_peak()
     finally:
         state.unlock()
@@ -84,7 +85,34 @@ def is_held_back(PoolState state not None):
     """Return whether a command waits for an unfinished event that a caller named."""
     state.lock.acquire()
     try:
-        return bool(state.tracker.held_back())
+        return bool(state.tracker.gated_queues())
+    finally:
+        state.unlock()
+
+
+def have_ended(PoolState state not None, commands):
+    commands = list(commands)
+    state.lock.acquire()
+    try:
+        state.tracker.flush()
+        for command in commands:
+            if not state.tracker.retire_up_to(<Command?>command):
+                return False
+        return True
+    finally:
+        state.unlock()
+
+
+def wait_for(PoolState state not None, Command command not None):
+    wait(state, command)
+
+
+def stands_still(PoolState state not None):
+    """Return whether no command is running, as when all are behind one that clmem cannot see."""
+    state.lock.acquire()
+    try:
+        state.tracker.retire_all()
+        return not state.tracker.is_running(state.traits.held_status)
     finally:
         state.unlock()
 

@@ -5,6 +5,8 @@ import pyopencl as cl
 _Place: TypeAlias = tuple[int, int, str]
 _Label: TypeAlias = tuple[str, str, int | None]
 
+def place_of(queue: cl.CommandQueue) -> _Place: ...
+
 @final
 class Entry:
     @property

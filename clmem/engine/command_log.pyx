@@ -26,6 +26,12 @@ from .opencl cimport (
 from .system cimport wake_worker
 
 
+def place_of(queue):
+    """Return the addresses of a queue's context and device, and the device's name."""
+    device = queue.device
+    return queue.context.int_ptr, device.int_ptr, device.name.strip()
+
+
 @cython.no_gc
 @cython.final
 cdef class Entry:

@@ -89,7 +89,7 @@ cdef class Engine:
                 return None
             loan.adopt(block)
             if contents is not None:
-                loans.write_aside(self.state, block.memory, contents)
+                loans.write_privately(self.state, block.memory, contents)
         except DriverShortageError:
             return None
         return loan
@@ -237,7 +237,7 @@ cdef class Engine:
         gates_of(self.state, events, caller)
         return events or []
 
-    def epitaph(self, handle):
+    def release_note(self, handle):
         """Return where a handle that is about to be released was allocated and released.
 
         Only check mode is asked.

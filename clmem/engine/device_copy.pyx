@@ -96,7 +96,7 @@ cdef Copy new_copy(Handle target, Handle source, Queue queue, list gates, keep, 
     copy.use(source, source.layout, False, subject)
     copy.nbytes, copy.keep = target.layout.nbytes, keep
     if target.layout.shape != source.layout.shape:
-        raise ResizedError
+        raise ResizedError(ResizedError.TEXT)
     copy.rectangles = rectangles_between(target.layout, target.strides, source.strides)
     if copy.rectangles is not None:
         copy.last_part = copy.rectangles.count - 1

@@ -9,6 +9,5 @@ cdef class Expiry:
     cdef double next_look
     # When each idle block was first seen so. A block's key changes with every owner.
     cdef dict idle_since
-    cdef object on_empty
 
     cdef discard_expired(self, Inventory inventory)

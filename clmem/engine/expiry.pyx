@@ -15,8 +15,8 @@ cdef int LOOKS_PER_EXPIRY = 8
 cdef class Expiry:
     """It needs the pool's lock."""
 
-    def __init__(self, double seconds, on_empty):
-        self.seconds, self.idle_since, self.on_empty = seconds, {}, on_empty
+    def __init__(self, double seconds):
+        self.seconds, self.idle_since = seconds, {}
 
     cdef discard_expired(self, Inventory inventory):
         cdef double now = monotonic()

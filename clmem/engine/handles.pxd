@@ -41,10 +41,10 @@ cdef class Handle:
     cdef bint is_sharing
     cdef object region
     # In check mode, once released: where it was allocated and released.
-    cdef str epitaph
+    cdef str release_note
 
     cdef let_go(self)
-    cdef end_saying(self, str epitaph)
+    cdef release_with_note(self, str release_note)
     cdef end(self)
     cdef adopt(self, DeviceBlock block)
     cdef void share(self, DeviceBlock block, region=*) noexcept

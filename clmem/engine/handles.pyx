@@ -97,14 +97,14 @@ cdef class Handle:
 
     cdef let_go(self):
         if self.state.is_checked and not self.is_released:
-            self.epitaph = self._engine.epitaph(self)
+            self.release_note = self._engine.release_note(self)
         self.end()
 
-    cdef end_saying(self, str epitaph):
+    cdef release_with_note(self, str release_note):
         """Release it for the user, whose own lines would not explain that."""
         if not self.is_released:
             self.let_go()
-            self.epitaph = epitaph
+            self.release_note = release_note
 
     cdef end(self):
         cdef DeviceBlock block = self.block
@@ -222,7 +222,7 @@ cdef class Handle:
             return ClosedHandleError(f"{subject} was released when its pool closed.")
         return ReleasedError(
             f"{subject} was released. Use it before release(), or inside its `with` block.\n"
-            + (self.epitaph or "Set CLMEM_CHECK=1 to see the line that released it.")
+            + (self.release_note or "Set CLMEM_CHECK=1 to see the line that released it.")
         )
 
 

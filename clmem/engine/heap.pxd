@@ -79,7 +79,7 @@ cdef class Heap:
     cdef add(self, Chunk chunk)
     cdef unsigned long set_pinner(self, unsigned long thread) noexcept
     cdef void note_refusal(self, str refusal) noexcept
-    cdef unpin(self, int64_t target)
+    cdef free_chunks(self, int64_t target)
     cdef trim(self, int64_t keep)
     cdef continue_trim(self)
     cdef void reset_peak(self) noexcept

@@ -260,7 +260,7 @@ cdef class Heap:
         cdef int64_t size = least if exact else max(min(step, room) // least, 1) * least
         if size == least and not exact and least < room // 16:
             size = round_up(size_class(least), self.alignment)
-        self.unpin(0 if exact else self.limit - size)
+        self.free_chunks(0 if exact else self.limit - size)
         return size
 
     cdef add(self, Chunk chunk):
@@ -280,7 +280,7 @@ cdef class Heap:
     cdef void note_refusal(self, str refusal) noexcept:
         self.refusal, self.refused_at = refusal, monotonic()
 
-    cdef unpin(self, int64_t target):
+    cdef free_chunks(self, int64_t target):
         """Give empty chunks up until at most `target` bytes are reserved."""
         cdef Py_ssize_t index = 0
         cdef PinnedRange first
@@ -300,7 +300,7 @@ cdef class Heap:
 
     cdef continue_trim(self):
         if self.keep >= 0:
-            self.unpin(self.live + self.keep)
+            self.free_chunks(self.live + self.keep)
             if not self.pending:
                 self.keep = -1
 

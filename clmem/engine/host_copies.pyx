@@ -89,7 +89,7 @@ cdef object start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray ou
         state.tracker.retire_all()
         arrays = arrays_in_transfer(queue, range_of(out))
         # Out of order, a marker would wait for all earlier commands, and a read for none.
-        queue = queue if queue.in_order else state.private_queue()
+        queue = queue if queue.in_order else state.own_queues.private()
     finally:
         state.unlock()
     if arrays is None or any([np.may_share_memory(out, array) for array in arrays]):

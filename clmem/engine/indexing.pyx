@@ -45,7 +45,7 @@ def indexed(cls, Handle source not None, index):
     )
     view.set_strides(tuple(kept))
     if source.layout is not layout:
-        raise ResizedError
+        raise ResizedError(ResizedError.TEXT)
     return view
 
 

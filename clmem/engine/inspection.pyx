@@ -5,7 +5,7 @@ cimport cython
 from .handles cimport Handle, new_view, require_alive
 from .layouts cimport layout_of
 from .loans cimport handle_for
-from .opencl cimport Memory, api, check
+from .opencl cimport Memory, api, check, enqueue_marker
 from .operations cimport Marker, Operation, queue_of
 from .ordering cimport DeviceBlock
 from .queues cimport Command
@@ -39,10 +39,10 @@ def is_unwritten(Handle handle not None):
     return block is not None and not block.is_written
 
 
-def whole_block(Handle handle not None, bint may_go_aside=False):
+def whole_block(Handle handle not None, bint may_be_private=False):
     """Return a view of a block with its guards, and where its contents start and end.
 
-    Writes through the view don't count as the user's. With `may_go_aside`, its queue is the
+    Writes through the view don't count as the user's. With `may_be_private`, its queue is the
     private one if the block is idle. That of a plain block is never the user's.
     """
     cdef PoolState state = handle.state
@@ -54,10 +54,10 @@ def whole_block(Handle handle not None, bint may_go_aside=False):
     cdef Handle view = new_view(Handle, handle, layout, -block.start)
     state.lock.acquire()
     try:
-        if may_go_aside and not (block.is_unfenced or block.is_in_use()):
-            view.inspect(handle.image, state.private_queue())
+        if may_be_private and not (block.is_unfenced or block.is_in_use()):
+            view.inspect(handle.image, state.own_queues.private())
         else:
-            queue = state.guard_queue() if block.plain_flags else handle.own_queue
+            queue = state.own_queues.guarding() if block.plain_flags else handle.own_queue
             view.inspect(handle.image, queue)
     finally:
         state.unlock()
@@ -70,12 +70,12 @@ def end_painting(Handle view not None):
     cdef DeviceBlock block = block_of(view)
     if block is None or block.writer is None:
         return
-    if view.own_queue is state._private_queue:
+    if view.own_queue is state.own_queues.private_if_made:
         wait(state, block.writer)
     elif block.is_lent and not block.plain_flags:
         state.lock.acquire()
         try:
-            state.returns.hold_back(block)
+            state.returns.order_behind(block)
         finally:
             state.unlock()
 
@@ -91,33 +91,6 @@ def mark_write(Handle view not None, queue):
 def read_guard(Handle view not None, out, queue):
     """Start a read, and return its command."""
     return start_read(view, view.layout, queue_of(view, queue), out, None)
-
-
-def have_ended(PoolState state not None, commands):
-    commands = list(commands)
-    state.lock.acquire()
-    try:
-        state.tracker.flush()
-        for command in commands:
-            if not state.tracker.retire_up_to(<Command?>command):
-                return False
-        return True
-    finally:
-        state.unlock()
-
-
-def wait_for(PoolState state not None, Command command not None):
-    wait(state, command)
-
-
-def stands_still(PoolState state not None):
-    """Return whether no command is running, as when all are behind one that clmem cannot see."""
-    state.lock.acquire()
-    try:
-        state.tracker.retire_all()
-        return not state.tracker.is_running(state.traits.held_status)
-    finally:
-        state.unlock()
 
 
 def lent_blocks(engine, bint unreturned):
@@ -144,7 +117,7 @@ def lent_blocks(engine, bint unreturned):
         for block in blocks if unreturned else ():
             block.add_owner()
         if not unreturned:
-            del state.returns.unchecked[:]
+            state.returns.note_checked()
         return handles
     finally:
         state.unlock()
@@ -159,12 +132,7 @@ cdef class MoveToFront(Operation):
     cdef enqueue(self, Command command, WaitList waits):
         cdef DeviceBlock block = self.first.owned_block()
         if not block.start:  # Another thread was quicker.
-            check(
-                api.EnqueueMarkerWithWaitList(
-                    self.queue.queue, waits.count, waits.events, &command.event
-                ),
-                "clEnqueueMarkerWithWaitList",
-            )
+            enqueue_marker(self.queue.queue, waits.count, waits.events, &command.event)
             return
         self.memory = self.state.allocator.create_memory(block.capacity, None)
         check(

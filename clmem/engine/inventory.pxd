@@ -35,6 +35,7 @@ cdef class Inventory:
     cdef Peak peak
 
     cdef add(self, DeviceBlock block)
+    cdef void set_sole_queue(self, Queue queue) noexcept
     cdef hand_out(
         self, DeviceBlock block, int64_t nbytes, Queue queue, bint is_lent, int64_t guard
     )
@@ -51,6 +52,7 @@ cdef class Inventory:
     cdef discard(self, DeviceBlock block)
     cdef dispose(self, DeviceBlock block)
     cdef release_discarded(self)
+    cdef reset_peak(self)
     cdef list owned_blocks(self)
     cdef attach(self, log)
     cdef detach(self, log)

@@ -4,30 +4,9 @@ cimport cython
 from cpython.time cimport perf_counter
 from libc.stdint cimport INT64_MAX
 
-from .system cimport wake_worker
+from .allocation_log cimport AllocationLog
 
 from collections import OrderedDict
-
-
-@cython.final
-cdef class Log:
-    """Collects the allocations and releases of the pools that it is attached to.
-
-    A row is the time, the pool's key, the block's key, its bytes (0 for a release), and the pool's
-    reserved and live bytes. Where only those have changed, it is the release of no known block.
-    The worker calls `on_rows` soon after there are new ones.
-    """
-
-    cdef list rows
-    cdef readonly object on_rows
-
-    def __init__(self, on_rows):
-        self.rows, self.on_rows = [], on_rows
-
-    def take_rows(self):
-        fresh = []
-        rows, self.rows = self.rows, fresh
-        return rows
 
 
 @cython.no_gc
@@ -45,6 +24,9 @@ cdef class Inventory:
         self.blocks[block] = None
         self.cache.add(block)
 
+    cdef void set_sole_queue(self, Queue queue) noexcept:
+        self.sole_queue = queue
+
     cdef hand_out(
         self, DeviceBlock block, int64_t nbytes, Queue queue, bint is_lent, int64_t guard
     ):
@@ -58,7 +40,7 @@ cdef class Inventory:
             self.record(self.logs, block, nbytes)
 
     cdef take_back(self, DeviceBlock block):
-        block.owners = 0
+        block.end_ownership()
         if self.peak is not None:
             self.peak.note_take_back(block)
         self.cache.take_back(block)
@@ -96,10 +78,11 @@ cdef class Inventory:
     cdef spill(self, DeviceBlock block, bint keeps_memory):
         """Take the memory of an owned block that is out of use, and cache or discard it."""
         self.cache.spill(block)
-        cdef DeviceBlock heir = block.give_up_memory()
-        heir.released_at, heir.is_unwanted = self.cache.allocations, not keeps_memory
-        self.blocks[heir] = None
-        self.place(heir)
+        cdef DeviceBlock freed = block.give_up_memory(self.cache.allocations)
+        if not keeps_memory:
+            freed.mark_unwanted()
+        self.blocks[freed] = None
+        self.place(freed)
         if self.by_use is not None:
             del self.by_use[block]
         self.record_totals(self.logs)
@@ -148,7 +131,7 @@ cdef class Inventory:
             if cache.reserved - cache.live - self.unwanted.nbytes <= keep:
                 break
             if block.free_list is not None:
-                block.is_unwanted = True
+                block.mark_unwanted()
                 self.unwanted.add(block)
         cache.forget_peak(keep)
 
@@ -174,8 +157,13 @@ cdef class Inventory:
         cdef DeviceBlock block
         while self.discarded:
             block = self.discarded.pop()
-            block.memory = None
+            block.set_memory(None, None)
             self.discarded_bytes -= block.capacity
+
+    cdef reset_peak(self):
+        self.cache.reset_peak()
+        if self.peak is not None:
+            self.peak.restart(self.cache.live + self.cache.spilled, self.cache.allocations)
 
     cdef list owned_blocks(self):
         return [block for block in self.blocks if (<DeviceBlock>block).owners]
@@ -183,8 +171,8 @@ cdef class Inventory:
     cdef attach(self, log):
         cdef DeviceBlock block
         for block in self.owned_blocks():
-            self.record([<Log?>log], block, block.nbytes)
-        self.record_totals([<Log?>log])
+            self.record([<AllocationLog?>log], block, block.nbytes)
+        self.record_totals([<AllocationLog?>log])
         self.logs.append(log)
 
     cdef detach(self, log):
@@ -192,11 +180,10 @@ cdef class Inventory:
 
     cdef record(self, list logs, DeviceBlock block, int64_t nbytes):
         for log in logs:
-            (<Log>log).rows.append((
+            (<AllocationLog>log).add((
                 perf_counter(), <size_t><void *>self, <size_t><void *>block, nbytes,
                 self.cache.reserved, self.cache.live,
             ))
-            wake_worker()
 
     cdef record_totals(self, list logs):
         self.record(logs, None, 0)

@@ -12,6 +12,7 @@ from .opencl cimport (
     Event,
     api,
     check,
+    enqueue_marker,
     cl_int,
     status_of,
     synchronize,
@@ -87,10 +88,7 @@ cdef class LoanWatch:
         cdef Queue queue
         for queue in self.known_queues.values():
             marker = Event.__new__(Event)
-            check(
-                api.EnqueueMarkerWithWaitList(queue.queue, 0, NULL, &marker.event),
-                "clEnqueueMarkerWithWaitList",
-            )
+            enqueue_marker(queue.queue, 0, NULL, &marker.event)
             check(api.Flush(queue.queue), "clFlush")
             markers.append(marker)
         return markers

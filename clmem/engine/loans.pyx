@@ -27,7 +27,7 @@ cdef Handle handle_for(engine, PoolState state, DeviceBlock block):
     return handle
 
 
-cdef write_aside(PoolState state, Memory memory, cnp.ndarray contents):
+cdef write_privately(PoolState state, Memory memory, cnp.ndarray contents):
     """Write to idle memory and wait, on a queue that no user's command can hold up."""
     cdef Event event = Event.__new__(Event)
     cdef size_t nbytes = cnp.PyArray_NBYTES(contents)
@@ -37,7 +37,7 @@ cdef write_aside(PoolState state, Memory memory, cnp.ndarray contents):
     cdef double now = perf_counter() if state.command_logs else 0
     state.lock.acquire()
     try:
-        queue = state.private_queue().queue
+        queue = state.own_queues.private().queue
         check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
     finally:
         state.unlock()
@@ -52,7 +52,7 @@ cdef write_aside(PoolState state, Memory memory, cnp.ndarray contents):
         leave_driver()
     check(code, "clEnqueueWriteBuffer")
     if now and not state.is_closed:
-        state.log(event.event, state._private_queue, ("copy", "write", nbytes), now)
+        state.log(event.event, state.own_queues.private_if_made, ("copy", "write", nbytes), now)
 
 
 cdef object carrying(cls, buffer, Handle loan, nbytes, flags, bint may_have_spare):

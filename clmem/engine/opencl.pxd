@@ -16,7 +16,6 @@ ctypedef void *cl_event
 
 cdef enum:
     COMPLETE = 0
-    RUNNING = 1
     QUEUED = 3
     READ_WRITE = 1
     ALLOC_HOST_PTR = 16
@@ -179,6 +178,7 @@ cdef inline int check(cl_int code, str routine) except -1:
 
 
 cdef cl_flags properties_of(cl_queue queue) except? 0xFFFF
+cdef enqueue_marker(cl_queue queue, cl_uint count, cl_event *waits, cl_event *event)
 cdef cl_int status_of(cl_event event) except? -1
 cdef cl_int synchronize(cl_uint count, cl_event *events) except? -1
 cdef cl_int set_callback(cl_event event, Signal *signal) noexcept

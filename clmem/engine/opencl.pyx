@@ -108,6 +108,10 @@ cdef cl_flags properties_of(cl_queue queue) except? 0xFFFF:
     return properties
 
 
+cdef enqueue_marker(cl_queue queue, cl_uint count, cl_event *waits, cl_event *event):
+    check(api.EnqueueMarkerWithWaitList(queue, count, waits, event), "clEnqueueMarkerWithWaitList")
+
+
 cdef cl_int status_of(cl_event event) except? -1:
     """Return 0 for a completed event, a negative code for a failed one, else a positive one."""
     cdef cl_int status = 0

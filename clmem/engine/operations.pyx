@@ -1,4 +1,4 @@
-"""The one path of every command on pooled memory, and the commands that need nothing more."""
+"""The one path of every tracked command, and the commands that need nothing more."""
 
 cimport cython
 from cpython.time cimport perf_counter
@@ -54,12 +54,14 @@ cdef class Operand:
     cdef DeviceBlock owned_block(self):
         """For an operation whose caller has seen that the handle is not empty."""
         if self.block is None:
-            raise ResizedError
+            raise ResizedError(ResizedError.TEXT)
         return self.block
 
     cdef object changed_error(self):
         """Return why it could not be located. Not under the lock."""
-        return ResizedError() if self.handle.is_alive() else self.handle.dead_error(self.subject)
+        if self.handle.is_alive():
+            return ResizedError(ResizedError.TEXT)
+        return self.handle.dead_error(self.subject)
 
 
 @cython.no_gc

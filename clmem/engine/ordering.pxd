@@ -66,13 +66,18 @@ cdef class DeviceBlock(Block):
     cdef bint is_in_use(self) noexcept
     cdef void note_contents(self) noexcept
     cdef void forget_contents(self) noexcept
+    cdef void set_memory(self, Memory memory, image) noexcept
     cdef void replace_memory(self, Memory memory, int64_t start) noexcept
     cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard, int64_t now) noexcept
+    cdef void end_ownership(self) noexcept
     cdef void set_plain_flags(self, int flags) noexcept
     cdef void add_owner(self) noexcept
     cdef void remove_owner(self, bint is_loan) noexcept
     cdef bint has_handle_alone(self) noexcept
+    cdef void begin_loan(self) noexcept
     cdef void end_loan(self) noexcept
+    cdef void set_unfenced(self, bint is_unfenced) noexcept
+    cdef void mark_unwanted(self) noexcept
     cdef void annotate(self, notes) noexcept
     cdef void describe(self, owner_type, owner_layout) noexcept
     cdef void set_stack(self, tuple stack) noexcept
@@ -84,5 +89,5 @@ cdef class DeviceBlock(Block):
     cdef bint is_absent(self) noexcept
     cdef void note_growth(self) noexcept
     cdef void set_claimed(self, bint is_claimed) noexcept
-    cdef DeviceBlock give_up_memory(self)
+    cdef DeviceBlock give_up_memory(self, int64_t now)
     cdef void take_memory(self, DeviceBlock source) noexcept

@@ -19,8 +19,9 @@ cdef list with_command(list commands, Command command):
 
 @cython.no_gc
 cdef class DeviceBlock(Block):
-    """One whole driver buffer or image. The pool's lock guards every field.
+    """One whole driver buffer or image. The pool's lock guards its uses and its place.
 
+    The GIL guards what only its owner sets: its description, stack and notes.
     It stays with its owner while it is spilled, and only its memory goes to another block.
     """
 
@@ -90,6 +91,9 @@ cdef class DeviceBlock(Block):
         self.is_written = self.is_lent or self.failure is not None
         self.set_host_copy(None, None)
 
+    cdef void set_memory(self, Memory memory, image) noexcept:
+        self.memory, self.image = memory, image
+
     cdef void replace_memory(self, Memory memory, int64_t start) noexcept:
         self.memory, self.start = memory, start
 
@@ -99,6 +103,9 @@ cdef class DeviceBlock(Block):
         self.has_handle, self.is_claimed = not is_lent, False
         # Other code expects its contents at offset 0.
         self.start = 0 if is_lent or self.memory.size == self.capacity else guard
+
+    cdef void end_ownership(self) noexcept:
+        self.owners = 0
 
     cdef void set_plain_flags(self, int flags) noexcept:
         self.plain_flags = flags
@@ -113,8 +120,17 @@ cdef class DeviceBlock(Block):
     cdef bint has_handle_alone(self) noexcept:
         return self.owners == 1 and self.has_handle
 
+    cdef void begin_loan(self) noexcept:
+        self.is_lent = True
+
     cdef void end_loan(self) noexcept:
         self.is_lent = False
+
+    cdef void set_unfenced(self, bint is_unfenced) noexcept:
+        self.is_unfenced = is_unfenced
+
+    cdef void mark_unwanted(self) noexcept:
+        self.is_unwanted = True
 
     cdef void annotate(self, notes) noexcept:
         self.notes = notes
@@ -161,16 +177,16 @@ cdef class DeviceBlock(Block):
     cdef void set_claimed(self, bint is_claimed) noexcept:
         self.is_claimed = is_claimed
 
-    cdef DeviceBlock give_up_memory(self):
+    cdef DeviceBlock give_up_memory(self, int64_t now):
         """Return an ownerless block with the memory, which must be out of use."""
-        cdef DeviceBlock heir = DeviceBlock(self.capacity, self.kind)
-        heir.memory, heir.image, heir.nbytes = self.memory, self.image, self.nbytes
-        heir.is_tainted = self.is_tainted
+        cdef DeviceBlock freed = DeviceBlock(self.capacity, self.kind)
+        freed.memory, freed.image, freed.nbytes = self.memory, self.image, self.nbytes
+        freed.is_tainted, freed.released_at = self.is_tainted, now
         self.memory, self.capacity = None, 0
         self.is_tainted = self.is_claimed = self.is_growing = False
         if self.has_safe_copy():
             self.failure = None
-        return heir
+        return freed
 
     cdef void take_memory(self, DeviceBlock source) noexcept:
         self.memory, self.capacity = source.memory, source.capacity

@@ -13,5 +13,6 @@ cdef class Peak:
     cdef list ended
 
     cdef note_hand_out(self, int64_t held, int64_t allocations)
+    cdef restart(self, int64_t held, int64_t allocations)
     cdef note_take_back(self, DeviceBlock block)
     cdef list holdings(self, list owned)

@@ -15,8 +15,11 @@ cdef class Peak:
 
     cdef note_hand_out(self, int64_t held, int64_t allocations):
         if held > self.nbytes:
-            self.nbytes, self.reached_at = held, allocations
-            del self.ended[:]
+            self.restart(held, allocations)
+
+    cdef restart(self, int64_t held, int64_t allocations):
+        self.nbytes, self.reached_at = held, allocations
+        del self.ended[:]
 
     cdef note_take_back(self, DeviceBlock block):
         if block.taken_at <= self.reached_at:

@@ -6,7 +6,7 @@ from cpython.time cimport monotonic
 from .heap cimport Chunk, Heap
 from .opencl cimport Event, check, status_of, synchronize
 from .system cimport is_finalizing, nap
-from .waiting cimport Waiter, new_waiter
+from .waiting cimport EventWaiter, new_waiter
 
 from ..errors import DeviceError
 
@@ -67,12 +67,12 @@ cdef Chunk pin(PoolState state, int64_t size):
     state.lock.acquire()
     try:
         state.require_open()
-        chunk.hold_queue(state.private_queue().queue)
+        chunk.hold_queue(state.own_queues.private().queue)
     finally:
         state.unlock()  # This also drops the chunks that had to make way.
     cdef Event mapped = chunk.map(state.context, size)
     # Even a private queue may have to wait for the device, and Ctrl-C must get through.
-    cdef Waiter waiter = new_waiter(mapped.event, &state.traits)
+    cdef EventWaiter waiter = new_waiter(mapped.event, &state.traits)
     while status_of(mapped.event) > 0:
         waiter.sleep()
     check(status_of(mapped.event) or synchronize(1, &mapped.event), "clEnqueueMapBuffer")

@@ -65,6 +65,8 @@ cdef class Queue:
     cdef void append(self, Command command) noexcept
     cdef void remove(self, Command command) noexcept
     cdef void plan_next_retirement(self) noexcept
+    cdef void set_last_marker(self, Command marker) noexcept
+    cdef void set_ordered(self, bint is_ordered) noexcept
     cdef void allow_busy_blocks(self, Py_ssize_t count) noexcept
     cdef flush(self)
     cdef bint is_dropped(self) except -1

@@ -1,4 +1,4 @@
-"""A queue's commands in flight. The pool's lock guards every field."""
+"""A queue's commands in flight. The pool's lock guards every field but `allowed_busy`."""
 
 cimport cython
 
@@ -96,6 +96,12 @@ cdef class Queue:
     cdef void plan_next_retirement(self) noexcept:
         # Out of order, the sweep from end to end is paid for by doubling the backlog.
         self.retire_above = (self.count if self.in_order else 2 * self.count) + BATCH
+
+    cdef void set_last_marker(self, Command marker) noexcept:
+        self.last_marker = marker
+
+    cdef void set_ordered(self, bint is_ordered) noexcept:
+        self.is_ordered = is_ordered
 
     cdef void allow_busy_blocks(self, Py_ssize_t count) noexcept:
         self.allowed_busy = count

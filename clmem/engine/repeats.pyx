@@ -11,7 +11,7 @@ from .blocks cimport LEAST_BLOCK, size_class
 cdef enum:
     REMEMBERED = 16384
     # A request is part of a loop once eviction has made it miss this often.
-    REGRETS = 3
+    EVICTIONS_IN_A_LOOP = 3
     # Eviction rests for this many rounds of a loop, so that the rest of it can settle.
     ROUNDS_OF_REST = 3
 
@@ -42,18 +42,18 @@ cdef class Repeats:
 
     cdef bint note_miss(self, int64_t nbytes, int64_t kind, int64_t peak, int64_t now) except -1:
         """Record a miss, and return whether it is part of a loop."""
-        cdef int64_t missed_at, regrets
+        cdef int64_t missed_at, evictions
         cdef double old_drift
         key = -kind if kind else nbytes
-        missed_at, old_drift, regrets = self.misses.get(key, (now, 0, 0))
+        missed_at, old_drift, evictions = self.misses.get(key, (now, 0, 0))
         self.drift += -nbytes if key in self.misses else nbytes
         if self.drift > old_drift:
-            regrets = 0
+            evictions = 0
         if missed_at < self.evicted_at.get(group_of(nbytes, kind), -1):
-            regrets += 1
-        remember(self.misses, key, (now, self.drift, regrets))
+            evictions += 1
+        remember(self.misses, key, (now, self.drift, evictions))
 
-        if regrets >= REGRETS:
+        if evictions >= EVICTIONS_IN_A_LOOP:
             self.round_began = missed_at
             self.looping_until = max(self.looping_until, now + ROUNDS_OF_REST * (now - missed_at))
             # New sizes may add no more than the peak, however large the loop is.

@@ -43,13 +43,15 @@ cdef class Returns:
     cdef push(self, entry)
     cdef drain(self, bint thorough=*)
     cdef end_ownership(self, entry)
+    cdef note_checked(self)
     cdef bint is_unreferenced(self, DeviceBlock block) except -1
     cdef review_loans(self)
     cdef void note_loan(self, DeviceBlock block) noexcept
     cdef note_unseen_uses(self, DeviceBlock block)
     cdef fence(self, bint always=*)
-    cdef hold_back(self, DeviceBlock block)
+    cdef order_behind(self, DeviceBlock block)
     cdef Queue learn_queue(self, address)
     cdef forget_dropped_queues(self)
+    cdef forget_all_queues(self)
     cdef note_queues(self)
     cdef close(self)

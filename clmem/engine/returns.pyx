@@ -95,7 +95,8 @@ cdef class Returns:
                 return
         if block.plain_flags and block.owners == 1 and not self.counts_commands:
             # Another holder may enqueue behind the fence and then let go, which would not show.
-            block.is_unwanted |= block.memory.count(MEM_REFERENCE_COUNT) > 1
+            if block.memory.count(MEM_REFERENCE_COUNT) > 1:
+                block.mark_unwanted()
         if self.watch.seemingly_mapped:
             self.watch.note_return(block)
         if block.owners > 1:
@@ -109,6 +110,9 @@ cdef class Returns:
                 self.note_unseen_uses(block)
             self.inventory.take_back(block)
 
+    cdef note_checked(self):
+        del self.unchecked[:]
+
     cdef bint is_unreferenced(self, DeviceBlock block) except -1:
         """Return whether the driver shows that no command uses a plain block."""
         return (
@@ -121,11 +125,12 @@ cdef class Returns:
             self.watch.review([block_of(entry) for entry in self.mapped])
 
     cdef void note_loan(self, DeviceBlock block) noexcept:
-        block.is_lent = self.has_lent = True
+        block.begin_loan()
+        self.has_lent = True
 
     cdef note_unseen_uses(self, DeviceBlock block):
         if not block.is_unfenced:
-            block.is_unfenced = True
+            block.set_unfenced(True)
             self.unfenced.append(block)
 
     cdef fence(self, bint always=False):
@@ -137,18 +142,18 @@ cdef class Returns:
             self.tracker.fence(<Queue>queue, self.unfenced)
         while self.unfenced:
             block = self.unfenced.pop()
-            block.is_unfenced = False
+            block.set_unfenced(False)
             if block.free_list is not None:
                 self.inventory.place(block)
         if not self.is_simulator:  # There a flush runs the commands, however long they take.
             self.tracker.flush()
 
-    cdef hold_back(self, DeviceBlock block):
+    cdef order_behind(self, DeviceBlock block):
         """Make whatever comes next on any known queue wait for the block's uses so far."""
         cdef Queue queue
         for queue in self.known_queues.values():
             if queue.last_marker is None:
-                self.tracker.hold_back(queue, [block])
+                self.tracker.order_behind(queue, [block])
 
     cdef Queue learn_queue(self, address):
         cdef Queue queue = self.known_queues.get(address)
@@ -159,15 +164,16 @@ cdef class Returns:
                 self.forget_dropped_queues()
                 self.review_above = 2 * len(self.known_queues) + 8
             queue = self.known_queues[address] = retain_queue(<cl_queue><size_t>address)
-            self.tracker.queues.append(queue)
-        queue.last_marker, queue.is_ordered = None, False
+            self.tracker.add_queue(queue)
+        queue.set_last_marker(None)
+        queue.set_ordered(False)
         self.note_queues()
         if self.has_lent:
             # Buffers that were lent while busy were ordered only on the queues known then.
-            self.tracker.hold_back(
+            self.tracker.order_behind(
                 queue, [block for block in self.inventory.owned_blocks() if block.is_lent]
             )
-        queue.is_ordered = True
+        queue.set_ordered(True)
         return queue
 
     cdef forget_dropped_queues(self):
@@ -179,17 +185,20 @@ cdef class Returns:
             if queue.count or not (queue.last_marker is not None or queue.is_dropped()):
                 continue
             if self.has_lent and queue.last_marker is None:
-                queue.last_marker = self.tracker.fence(queue, [])
+                queue.set_last_marker(self.tracker.fence(queue, []))
                 continue
             del self.known_queues[address]
-            self.tracker.queues.remove(queue)
+            self.tracker.remove_queue(queue)
             self.forgotten.append(queue)
             self.note_queues()
+
+    cdef forget_all_queues(self):
+        self.known_queues.clear()
 
     cdef note_queues(self):
         cdef Queue first = next(iter(self.known_queues.values()))
         is_sole = first.in_order and len(self.known_queues) == 1
-        self.inventory.sole_queue = first if is_sole else None
+        self.inventory.set_sole_queue(first if is_sole else None)
         if not is_sole:
             self.fence()
 

@@ -41,7 +41,7 @@ cdef class CopyQueues:
     cdef put_back(self):
         for queue in (self._download, self._upload):
             if queue is not None:
-                self.state.put_back_stream_queue(queue)
+                self.state.own_queues.put_back(queue)
 
 
 cdef CopyQueues new_copy_queues(PoolState state):
@@ -79,11 +79,11 @@ cdef class Round:
             raise
         finally:
             for handle in self.uploads:
-                (<Handle>handle).end_saying(
+                (<Handle>handle).release_with_note(
                     "map() releases an input when its step returns. To keep one, copy() it."
                 )
         self.wait_for_sends()
-        state.undelivered.update(self.reads)
+        state.note_undelivered(self.reads)
 
     cdef wait_for_sends(self):
         """The source and the consumer may change an array as soon as either runs again."""
@@ -189,7 +189,7 @@ cdef class Round:
         return arrays_of(self.outcome)
 
     cdef forget(self):
-        self.queues.state.undelivered.difference_update(self.reads)
+        self.queues.state.note_delivered(self.reads)
 
 
 cdef see_started(PoolState state, Command command):

@@ -80,7 +80,7 @@ cdef class Hold(Operation):
             state.lock.acquire()
             try:
                 if not state.is_closed:
-                    queue = state.other_pools()
+                    queue = state.own_queues.other_pools()
                     state.tracker.add_reader(queue, self.loan.block, event, self.gates)
                     self.note_uses()
             finally:

@@ -37,7 +37,7 @@ cdef int64_t saved_size(PoolState state, DeviceBlock block) noexcept:
 cdef bint is_ready_to_move(PoolState state, DeviceBlock block) noexcept:
     """Return whether an owned block is on the device, and in use by nothing but its own saving."""
     return block.has_handle_alone() and block.capacity and not (
-        block.is_lent or block.is_unfenced or block.is_used_beyond(state._private_queue)
+        block.is_lent or block.is_unfenced or block.is_used_beyond(state.own_queues.private_if_made)
     )
 
 

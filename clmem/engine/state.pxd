@@ -8,6 +8,7 @@ from .heap cimport Heap
 from .inventory cimport Inventory
 from .opencl cimport Traits, cl_context, cl_device, cl_event
 from .ordering cimport DeviceBlock
+from .own_queues cimport OwnQueues
 from .queues cimport Queue
 from .returns cimport Returns
 from .system cimport Lock
@@ -30,7 +31,7 @@ cdef class PoolState:
     cdef readonly object limit, host_limit
     # A weak reference. The pool closes when nothing refers to its engine any more.
     cdef object engine
-    cdef readonly bint is_checked
+    cdef bint is_checked
     cdef readonly bint tracks
     cdef readonly bint spills
     cdef readonly bint is_closed
@@ -49,17 +50,12 @@ cdef class PoolState:
     cdef Returns returns
     # None if idle blocks are kept for good.
     cdef Expiry expiry
+    cdef object on_empty
     cdef Allocator allocator
     cdef readonly Heap heap
     cdef Copier copier
     cdef Queue main_queue
-    # Made at first use.
-    cdef Queue _private_queue
-    cdef Queue _restore_queue
-    cdef Queue _guard_queue
-    cdef Queue _other_pools
-    # Those that no stream has now.
-    cdef list _stream_queues
+    cdef OwnQueues own_queues
     # The reads of streams whose arrays the user has not been given yet. The GIL guards this.
     cdef set undelivered
 
@@ -67,20 +63,16 @@ cdef class PoolState:
     cpdef require_open(self)
     cdef log(self, cl_event event, Queue queue, tuple label, double enqueued_at)
     cdef Queue queue_for(self, wrapper)
-    cdef Queue private_queue(self)
-    cdef Queue restore_queue(self)
-    cdef Queue guard_queue(self)
     cdef Queue take_stream_queue(self)
-    cdef put_back_stream_queue(self, Queue queue)
-    cdef Queue other_pools(self)
-    cdef Queue create_queue(self)
+    cdef note_undelivered(self, list reads)
+    cdef note_delivered(self, list reads)
     cdef DeviceBlock allocate(self, Request request)
     cdef DeviceBlock reuse(self, Request request, bint takes_busy)
     cdef DeviceBlock grow(self, Request request, bint exact)
     cdef bint await_discarded(self) except -1
     cdef catch_up(self)
-    cpdef drain(self)
+    cdef drain(self)
     cpdef refresh(self)
     cpdef refresh_pinned(self)
     cpdef close(self)
-    cpdef bint free_if_done(self) except -1
+    cdef bint free_if_done(self) except -1

@@ -4,26 +4,16 @@ cimport cython
 
 from .blocks cimport MOST_BYTES
 from .command_log cimport CommandLog
-from .opencl cimport (
-    QUEUE_PROFILING,
-    READ_WRITE,
-    address_of,
-    api,
-    check,
-    cl_int,
-    cl_queue,
-    properties_of,
-    release_blocking,
-)
-from .queues cimport new_queue, retain_queue
-from .system cimport is_finalizing, nap, require_unforked, wake_worker
+from .opencl cimport READ_WRITE, address_of, api, check, release_blocking
+from .system cimport is_finalizing, nap, require_unforked, require_usable, wake_worker
 
 import dataclasses
 import weakref
 
 import pyopencl as cl
 
-from ..errors import ArgumentError, ClosedError, DeviceError
+from ..errors import ArgumentError
+from .command_log import place_of
 
 cdef list states = []
 cdef object CommandQueue = cl.CommandQueue
@@ -37,23 +27,27 @@ def pool_states():
 
 @cython.no_gc
 cdef class PoolState:
-    """It outlives the pool, until the last command has ended. Its methods take the lock."""
+    """It outlives the pool, until the last command has ended.
+
+    Its methods take the lock if they need it, unless they say otherwise.
+    """
 
     def __init__(
         self, engine, queue, traits, limit, host_limit, spills, tracks, guard, copy_threads
     ):
         require_unforked()
         self.context, self.device = address_of(queue.context), address_of(queue.device)
-        self.traits, self.device_name = dataclasses.asdict(traits), queue.device.name.strip()
-        self.place = <size_t>self.context, <size_t>self.device, self.device_name
+        self.traits, self.place = dataclasses.asdict(traits), place_of(queue)
+        self.device_name = self.place[2]
         self.tracks, self.command_logs = tracks, ()
         self.limit, self.host_limit = limit, host_limit
         self.engine, self.lock = weakref.ref(engine), Lock()
         self.is_checked, self.spills, self.waiters = guard > 0, spills, []
-        self._stream_queues, self.undelivered = [], set()
+        self.undelivered = set()
         self.cache = Cache(limit, traits.largest_allocation)
         self.inventory = Inventory(self.cache, spills, tracks)
         self.tracker = Tracker(self.inventory)
+        self.own_queues = OwnQueues(self.tracker, queue)
         self.returns = Returns(self.inventory, self.tracker, self.traits)
         self.allocator = Allocator(self.returns, <size_t>self.context, self.traits, guard)
         self.heap = Heap(
@@ -79,9 +73,7 @@ cdef class PoolState:
             self.tracker.trash.pop()
 
     cpdef require_open(self):
-        require_unforked()
-        if self.is_closed:
-            raise ClosedError("This pool is closed. Make a new one.")
+        require_usable(self.is_closed)
 
     def attach_command_log(self, CommandLog log not None):
         self.command_logs = (*self.command_logs, log)
@@ -117,60 +109,18 @@ cdef class PoolState:
         finally:
             self.unlock()
 
-    cdef Queue private_queue(self):
-        """Return a queue that no user's command can hold up. Needs the lock."""
-        if self._private_queue is None:
-            self._private_queue = self.create_queue()
-        return self._private_queue
-
-    cdef Queue restore_queue(self):
-        """Return another, so that copies to the device overlap with those from it."""
-        if self._restore_queue is None:
-            self._restore_queue = self.create_queue()
-        return self._restore_queue
-
-    cdef Queue guard_queue(self):
-        """Return a third, on which check mode may wait for the users' commands."""
-        if self._guard_queue is None:
-            self._guard_queue = self.create_queue()
-        return self._guard_queue
-
     cdef Queue take_stream_queue(self):
-        """Return an empty queue for the copies of one stream."""
-        cdef Queue queue
         self.lock.acquire()
         try:
-            for queue in reversed(list(self._stream_queues)):
-                self.tracker.retire(queue)
-                if not queue.count:
-                    self._stream_queues.remove(queue)
-                    return queue
-            return self.create_queue()
+            return self.own_queues.take_for_stream()
         finally:
             self.unlock()
 
-    cdef put_back_stream_queue(self, Queue queue):
-        """This takes no lock."""
-        self._stream_queues.append(queue)
+    cdef note_undelivered(self, list reads):
+        self.undelivered.update(reads)
 
-    cdef Queue other_pools(self):
-        """Return where other pools' commands on this one's blocks are tracked. Needs the lock."""
-        if self._other_pools is None:
-            self._other_pools = new_queue(NULL, False)
-            self.tracker.queues.append(self._other_pools)
-        return self._other_pools
-
-    cdef Queue create_queue(self):
-        cdef cl_int code = 0
-        self.require_open()
-        profiling = properties_of(self.main_queue.queue) & QUEUE_PROFILING
-        cdef cl_queue created = api.CreateCommandQueue(self.context, self.device, profiling, &code)
-        check(code, "clCreateCommandQueue")
-        try:
-            self.tracker.queues.append(retain_queue(created, True))
-        finally:
-            api.ReleaseCommandQueue(created)
-        return self.tracker.queues[-1]
+    cdef note_delivered(self, list reads):
+        self.undelivered.difference_update(reads)
 
     cdef DeviceBlock allocate(self, Request request):
         """Return a free or a new block, or None at the limit."""
@@ -225,7 +175,7 @@ cdef class PoolState:
         self.returns.forget_dropped_queues()
         self.heap.continue_trim()
 
-    cpdef drain(self):
+    cdef drain(self):
         self.lock.acquire()
         try:
             self.returns.drain()
@@ -265,6 +215,7 @@ cdef class PoolState:
         try:
             if not self.is_closed:
                 self.is_closed = True
+                self.own_queues.close()
                 self.returns.close()
                 self.heap.close()
                 self.copier.close()
@@ -273,7 +224,7 @@ cdef class PoolState:
         finally:
             self.unlock()
 
-    cpdef bint free_if_done(self) except -1:
+    cdef bint free_if_done(self) except -1:
         """Forget a closed pool that has nothing left, and return whether it is gone."""
         if not self.is_closed or self.lock.holder or self.tracker.is_busy():
             return False
@@ -281,9 +232,8 @@ cdef class PoolState:
             return False
         if self in states:
             states.remove(self)
-            self.returns.known_queues.clear()
-            while self.tracker.queues:
-                (<Queue>self.tracker.queues.pop()).release(self.traits.queue_grace)
+            self.returns.forget_all_queues()
+            self.tracker.release_queues(self.traits.queue_grace)
             release_blocking(api.ReleaseContext, self.context)
         return True
 
@@ -292,7 +242,7 @@ cdef class PoolState:
 
         The worker calls `on_empty`, without the lock, whenever it finds that no block is left.
         """
-        self.expiry = Expiry(seconds, on_empty)
+        self.expiry, self.on_empty = Expiry(seconds), on_empty
         wake_worker()
 
     def lend_only_plain(self):
@@ -312,36 +262,3 @@ cdef class PoolState:
                         self.inventory.place(block)
         finally:
             self.unlock()
-
-    def visit(self):
-        """Do the worker's chores. Return whether any is left that no callback may announce."""
-        try:
-            if not self.is_closed and self.engine() is None:
-                self.close()
-            # Oclgrind takes calls from one thread only, so there the user's own calls do these.
-            if not self.traits.is_simulator:
-                self.lock.acquire()
-                try:
-                    self.catch_up()
-                    self.allocator.evict_overdue()
-                    if self.expiry is not None:
-                        self.expiry.discard_expired(self.inventory)
-                    self.tracker.flush()
-                    self.tracker.arm_callbacks()
-                finally:
-                    self.unlock()
-        except DeviceError:  # It will refuse the user's next call too, and say why.
-            return True
-        finally:
-            for log in list(self.inventory.logs):
-                log.on_rows()
-        if self.free_if_done() or self.traits.is_simulator:
-            return False
-        if self.expiry is not None and not self.inventory.blocks:
-            self.expiry.on_empty()
-        if self.expiry is not None and not self.returns.await_release():
-            return True
-        # PoCL 3 never calls back for a failed command.
-        return self.tracker.is_busy() or self.heap.keep >= 0 or bool(
-            self.returns.mapped and not self.inventory.is_holding
-        )

@@ -36,6 +36,7 @@ cdef void leave_driver() noexcept nogil
 cdef int threads_in_driver() noexcept nogil
 
 cpdef bint is_forked() noexcept
+cdef require_usable(bint is_closed)
 cpdef require_unforked()
 
 

@@ -15,7 +15,7 @@ from libc.stdlib cimport calloc, free
 
 import os
 
-from ..errors import DeviceError, Error
+from ..errors import ClosedError, DeviceError, Error
 
 
 cdef extern from "Python.h":
@@ -168,6 +168,12 @@ cdef bint has_forked = False
 cpdef bint is_forked() noexcept:
     """Return whether this process is a fork of one that had used OpenCL."""
     return has_forked
+
+
+cdef require_usable(bint is_closed):
+    require_unforked()
+    if is_closed:
+        raise ClosedError("This pool is closed. Make a new one.")
 
 
 cpdef require_unforked():

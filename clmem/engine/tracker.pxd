@@ -33,11 +33,14 @@ cdef class Tracker:
 
     cdef WaitList prepare(self, Command command, Command previous) except *
     cdef WaitList wait_list(self, Command command, list after) except *
+    cdef Queue add_queue(self, Queue queue)
+    cdef remove_queue(self, Queue queue)
+    cdef release_queues(self, double grace)
     cdef reserve(self, Py_ssize_t room)
     cdef commit(self, Command command)
     cdef Command fence(self, Queue queue, list blocks)
     cdef add_reader(self, Queue queue, DeviceBlock block, Event event, list gates)
-    cdef hold_back(self, Queue queue, list blocks)
+    cdef order_behind(self, Queue queue, list blocks)
     cdef flush(self)
     cdef arm_callbacks(self)
 
@@ -53,5 +56,5 @@ cdef class Tracker:
     cdef bint is_busy(self) noexcept
     cdef list unfinished(self)
     cdef bint is_failing(self, DeviceBlock block) except -1
-    cdef set held_back(self)
+    cdef set gated_queues(self)
     cdef bint is_running(self, int held_status) except -1

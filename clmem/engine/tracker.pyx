@@ -3,7 +3,15 @@
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 
-from .opencl cimport api, check, describe_status, set_callback, status_of, synchronize
+from .opencl cimport (
+    api,
+    check,
+    describe_status,
+    enqueue_marker,
+    set_callback,
+    status_of,
+    synchronize,
+)
 from .queues cimport new_command
 from .system cimport wake_worker, worker_signal
 
@@ -41,6 +49,18 @@ cdef class Tracker:
 
     def __dealloc__(self):
         PyMem_Free(self.wait_events)
+
+    cdef Queue add_queue(self, Queue queue):
+        self.queues.append(queue)
+        return queue
+
+    cdef remove_queue(self, Queue queue):
+        self.queues.remove(queue)
+
+    cdef release_queues(self, double grace):
+        """This may block, so not under the lock."""
+        while self.queues:
+            (<Queue>self.queues.pop()).release(grace)
 
     cdef WaitList prepare(self, Command command, Command previous) except *:
         """Return the wait list of a command that has its blocks. It lasts until the next one.
@@ -119,10 +139,7 @@ cdef class Tracker:
         cdef Command marker = queue.last_marker
         if marker is None:
             marker = new_command(queue, None)
-            check(
-                api.EnqueueMarkerWithWaitList(queue.queue, 0, NULL, &marker.event),
-                "clEnqueueMarkerWithWaitList",
-            )
+            enqueue_marker(queue.queue, 0, NULL, &marker.event)
             self.commit(marker)
         if marker.event != NULL:
             for block in blocks:
@@ -138,7 +155,7 @@ cdef class Tracker:
         reader.add_block(block, False)
         self.commit(reader)
 
-    cdef hold_back(self, Queue queue, list blocks):
+    cdef order_behind(self, Queue queue, list blocks):
         """Make all later commands on the queue, seen or not, wait for the blocks' uses."""
         cdef Command barrier = new_command(queue, None)
         cdef list after = None
@@ -321,7 +338,7 @@ cdef class Tracker:
                     return True
         return False
 
-    cdef set held_back(self):
+    cdef set gated_queues(self):
         """Return the queues with a command that waits for a caller's unfinished event."""
         cdef set queues = set()
         cdef Command command

@@ -242,7 +242,7 @@ cdef cnp.ndarray new_result(PoolState state, Layout layout):
     return empty(layout.shape, layout.dtype) if result is None else result
 
 
-cdef cnp.ndarray landing_for(PoolState state, Layout layout, cnp.ndarray out):
+cdef cnp.ndarray read_target(PoolState state, Layout layout, cnp.ndarray out):
     """Return `out` if a read should go straight into it, and else the array to go through."""
     cdef bint is_direct = cnp.PyArray_IS_C_CONTIGUOUS(out)
     cdef cnp.ndarray result = None
@@ -258,7 +258,7 @@ cdef cnp.ndarray landing_for(PoolState state, Layout layout, cnp.ndarray out):
 cdef object receive(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
     """Read into a checked array, or into a new one, and return it once it is filled."""
     cdef PoolState state = handle.state
-    result = new_result(state, layout) if out is None else landing_for(state, layout, out)
+    result = new_result(state, layout) if out is None else read_target(state, layout, out)
     if layout.nbytes:
         wait(state, start_read(handle, layout, queue, result, gates))
     if out is None or out is result:
@@ -286,7 +286,7 @@ cdef Command start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray o
 
 cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbytes, bint to_device):
     """Start a copy of a block's first bytes, on a queue of the pool's own. Needs the lock."""
-    cdef Queue queue = state.restore_queue() if to_device else state.private_queue()
+    cdef Queue queue = state.own_queues.restoring() if to_device else state.own_queues.private()
     cdef Command command = new_command(queue, None)
     cdef Transfer transfer = Transfer.__new__(Transfer)
     transfer.begin(state, queue, None)

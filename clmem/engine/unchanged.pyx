@@ -52,12 +52,13 @@ cdef class Enqueue:
     cdef object original, checked, pools, mark
 
     def __init__(self, original, checked, pools):
-        self.original, self.checked, self.pools, self.mark = original, checked, pools, pools.mark
+        self.original, self.checked, self.pools = original, checked, pools
+        self.mark = pools.queues.mark
 
     def __call__(self, *args, **kwargs):
         queue = args[0] if args else kwargs.get("queue")
         if getattr(queue, "_clmem_mark", None) is not self.mark:
-            self.pools.learn(queue)
+            self.pools.queues.learn(queue)
         enqueue = self.original
         if self.checked is not enqueue and (has_spare(args) or has_spare(kwargs.values())):
             enqueue = self.checked

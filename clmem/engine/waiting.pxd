@@ -7,7 +7,7 @@ from .system cimport Signal
 
 
 @cython.final
-cdef class Waiter:
+cdef class EventWaiter:
     cdef Event event
     cdef Signal *signal
     cdef bint has_callback
@@ -20,7 +20,7 @@ cdef class Waiter:
     cdef bint poll(self) noexcept nogil
 
 
-cdef Waiter new_waiter(cl_event event, Traits *traits)
+cdef EventWaiter new_waiter(cl_event event, Traits *traits)
 cdef flush(PoolState state, Command command)
 cdef wait_until_retired(PoolState state, Command command, bint raises)
 cdef wait(PoolState state, Command command)

@@ -37,7 +37,7 @@ cdef double SLICE_SECONDS = 0.03
 
 
 @cython.no_gc
-cdef class Waiter:
+cdef class EventWaiter:
     """One wait for one event, taken a slice of time after another."""
 
     def __dealloc__(self):
@@ -76,8 +76,8 @@ cdef class Waiter:
         return self.has_ended
 
 
-cdef Waiter new_waiter(cl_event event, Traits *traits):
-    cdef Waiter waiter = Waiter.__new__(Waiter)
+cdef EventWaiter new_waiter(cl_event event, Traits *traits):
+    cdef EventWaiter waiter = EventWaiter.__new__(EventWaiter)
     waiter.event, waiter.signal, waiter.started = retain_event(event), take_signal(), monotonic()
     waiter.has_callback = traits.calls_back_promptly and not set_callback(event, waiter.signal)
     # On a CPU, spinning takes a processor from the very work that is waited for.
@@ -100,7 +100,7 @@ cdef spin(PoolState state, Command command, double deadline):
 
 cdef wait_until_retired(PoolState state, Command command, bint raises):
     cdef double deadline = 0 if state.traits.is_cpu else monotonic() + GIL_HELD_SECONDS
-    cdef Waiter waiter = None
+    cdef EventWaiter waiter = None
     cdef Command previous
     cdef cl_int status
     while True:

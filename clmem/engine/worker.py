@@ -1,7 +1,7 @@
-"""The one background thread, which lets go of finished work and completes futures.
+"""The one background thread. It lets go of finished work, completes futures and writes recordings.
 
 It runs while any pool is open or has commands in flight. New commands and their callbacks wake it,
-and with none in flight it sleeps for good.
+and with no chore left it sleeps for good.
 """
 
 from __future__ import annotations
@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
+from collections.abc import Callable
 
 from . import futures
+from .chores import visit
 from .state import pool_states
 from .system import hurry_worker, sleep_as_worker
 
@@ -23,10 +25,21 @@ _JOIN_SECONDS = 0.2
 # Guards `_thread`. Reentrant, because a finalizer may make a pool at any point.
 _lock = threading.RLock()
 _thread: threading.Thread | None = None
+# Each writes the news of one recording, and returns whether it still waits for a command.
+_writers: list[Callable[[], bool]] = []
+
+
+def add_writer(write: Callable[[], bool]) -> None:
+    _writers.append(write)
+
+
+def remove_writer(write: Callable[[], bool]) -> None:
+    _writers.remove(write)
+    join_if_idle()
 
 
 def start() -> None:
-    """Call once a new pool's state is listed."""
+    """Call once a new pool's state is listed, or a writer has something to wait for."""
     global _thread
     if sys.is_finalizing():
         return
@@ -49,7 +62,7 @@ def is_running() -> bool:
 def join_if_idle() -> None:
     """See the thread out, if the last pool has gone."""
     thread = _thread
-    if thread is not None and not pool_states():
+    if thread is not None and not (pool_states() or _writers):
         hurry_worker()
         if thread is not threading.current_thread():
             thread.join(_JOIN_SECONDS)
@@ -62,7 +75,7 @@ def _run(starter: int) -> None:
         has_chores = _visit_all()
         futures.complete_ended()
         with _lock:
-            if not (pool_states() or futures.outstanding):
+            if not (pool_states() or futures.outstanding or _writers):
                 _thread = None
                 return
         if (patience := futures.patience()) < _PAUSE_SECONDS:
@@ -73,4 +86,5 @@ def _run(starter: int) -> None:
 
 
 def _visit_all() -> bool:
-    return any([state.visit() for state in pool_states()])  # noqa: C419 (no early end)
+    has_chores = [visit(state) for state in pool_states()]
+    return any(has_chores + [write() for write in list(_writers)])

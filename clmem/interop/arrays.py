@@ -30,7 +30,7 @@ def serve_arrays(patches: Patches, pools: Pools) -> None:
         place = place_of_array(cq, kwargs)
         if patches.is_active and allocator is None and data is None:
             allocator = pools.pool_for(place)
-        pools.learn(place)
+        pools.queues.learn(place)
         original(array, cq, shape, dtype, order, allocator, data, *args, **kwargs)
 
     patches.replace(Array, "__init__", init)

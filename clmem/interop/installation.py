@@ -50,7 +50,7 @@ class Installation:
         with _lock:
             if _shared is None:
                 _shared = _Shared()
-                observers.append(_shared.pools.teach)
+                observers.append(_shared.pools.queues.add_all_to)
             self._pools = _shared.pools
             self._patches = [_shared.for_arrays]
             if all_buffers:
@@ -70,7 +70,7 @@ class Installation:
             while self._patches:
                 self._patches.pop().release()
             if _shared is not None and not _shared.for_arrays.is_active:
-                observers.remove(_shared.pools.teach)
+                observers.remove(_shared.pools.queues.add_all_to)
                 _shared = None
 
     def __enter__(self) -> Installation:

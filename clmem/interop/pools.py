@@ -1,4 +1,4 @@
-"""The pools of an installation, one for each context, and the queues that every pool must know."""
+"""The pools of an installation, one for each context."""
 
 from __future__ import annotations
 
@@ -13,25 +13,11 @@ import pyopencl as cl
 from ..engine import books
 from ..engine.core import Engine
 from ..engine.system import hurry_worker
-from ..errors import ClosedError
 from ..memory.settings import switch
 from ..pool import Pool, engine_of
+from .known_queues import KnownQueues
 
 _IDLE_SECONDS = 3.0
-# CL_QUEUE_ON_DEVICE. The host can put no command on such a queue, not even a marker.
-_ON_DEVICE = 1 << 2
-
-
-class _KnownQueue:
-    """Rides on the program's wrapper of a queue, which takes no weak reference."""
-
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self.queue = cl.CommandQueue.from_int_ptr(queue.int_ptr)
-
-    def teach(self, engine: Engine) -> None:
-        if (engine.context, engine.device) == (self.queue.context, self.queue.device):
-            with contextlib.suppress(ClosedError):
-                books.add_queue(engine.state, self.queue)
 
 
 class Pools:
@@ -47,25 +33,10 @@ class Pools:
         self._contexts: dict[int, weakref.ref[cl.Context]] = {}
         # The contexts that have had a user event, which may outlast a pool.
         self._with_user_events: set[int] = set()
-        # Marks a wrapper as known. Not `self`, which holds the pools.
-        self.mark = object()
-        # By `id`, oldest first.
-        self._queues: weakref.WeakValueDictionary[int, _KnownQueue] = weakref.WeakValueDictionary()
+        self.queues = KnownQueues()
 
     def all(self) -> list[Pool]:
         return list(self._pools.values())
-
-    def learn(self, queue: Any) -> None:
-        """Make a queue known to every pool, the program's own too, and to those that come later."""
-        if getattr(queue, "_clmem_mark", None) is self.mark:
-            return
-        if not isinstance(queue, cl.CommandQueue) or queue.properties & _ON_DEVICE:
-            return
-        known = _KnownQueue(queue)
-        self._queues[id(known)] = known
-        for engine in books.live_engines():
-            known.teach(engine)
-        vars(queue).update(_clmem_known=known, _clmem_mark=self.mark)
 
     def note_context(self, context: cl.Context) -> None:
         self._contexts[context.int_ptr] = weakref.ref(context, hurry_worker)
@@ -77,14 +48,6 @@ class Pools:
         self._with_user_events.add(context.int_ptr)
         if pool := self.pool_for(context):
             engine_of(pool).state.lend_only_plain()
-
-    def teach(self, new_engine: Engine) -> None:
-        for known in self._known_queues():
-            known.teach(new_engine)
-
-    def _known_queues(self) -> list[_KnownQueue]:
-        # A copy in one step, since other threads may be making queues.
-        return [known for reference in self._queues.valuerefs() if (known := reference())]
 
     def pool_for(self, place: Any) -> Pool | None:
         """Return the pool of a queue or a context, or None if no single pool can serve it."""
@@ -107,11 +70,10 @@ class Pools:
 
     def _new_pool(self, context: cl.Context, queue: cl.CommandQueue | None) -> Pool:
         # One of the program's queues if it has any: a second queue would make reuse dearer.
-        queues = (known.queue for known in self._known_queues() if known.queue.context == context)
-        queue = queue or next(queues, None) or cl.CommandQueue(context)
+        queue = queue or self.queues.one_of(context) or cl.CommandQueue(context)
         # A wrapper of its own, so that the driver's count shows when the program's are gone.
         own = cl.CommandQueue.from_int_ptr(queue.int_ptr)
-        self.learn(own)
+        self.queues.learn(own)
         pool = Pool(own, check=self._check, track=self._track)
         # Weakly, since the pool's state is listed for as long as the pool lives.
         on_empty = functools.partial(Pools._drop_with_context, weakref.ref(self), context.int_ptr)
@@ -140,7 +102,7 @@ class Pools:
 
     def _drop_if_queues_are_gone(self, key: int) -> None:
         pool = self._pools[key]
-        # The pool's wrapper, its `_KnownQueue` and the engine each hold a reference.
+        # The pool's wrapper, its entry in `queues` and the engine each hold a reference.
         if books.count_queues(engine_of(pool).state) == 1 and pool.queue.reference_count <= 3:
             del self._pools[key], self.engines[key]
 

@@ -14,7 +14,7 @@ from .private import enqueue_functions
 
 
 def watch_queues(patches: Patches, pools: Pools) -> None:
-    patches.observe(cl.CommandQueue, pools.learn)
+    patches.observe(cl.CommandQueue, pools.queues.learn)
     for module, name, command in enqueue_functions():
         function = getattr(module, name)
         watched = Enqueue(function, bounded(command, function), pools)

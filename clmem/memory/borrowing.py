@@ -46,7 +46,7 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
     loan = engine.borrow(buffer, queue)
     try:
         if buffer.shape != shape:
-            raise ResizedError
+            raise ResizedError(ResizedError.TEXT)
         data, offset = lent_buffer(LentBuffer, loan), offset_of(buffer)
         yield Array(
             queue, shape, dtype, allocator=allocator, data=data, offset=offset, events=events

@@ -19,7 +19,7 @@ from ..layout import Shape, checked_layout, integers
 from ..strides import c_strides, completed_shape, reshaped_strides, retyped
 from . import borrowing
 from .handle import Events, Fillable, released_on_error
-from .ladder import sheds_frames
+from .out_of_memory import clears_frames
 from .resizing import resize
 from .values import assigned_array
 
@@ -31,7 +31,7 @@ class Buffer(Fillable):
 
     __slots__ = ()
 
-    @sheds_frames
+    @clears_frames
     def resize(self, shape: Shape, *, preserve: bool = True) -> None:
         """Change the shape in place. Keeps the leading bytes if `preserve`, and kills views."""
         resize(self._engine, self, shape, preserve)
@@ -42,7 +42,7 @@ class Buffer(Fillable):
         """Give a ``pyopencl.array.Array`` of the elements. The block is one write on `queue`."""
         return borrowing.borrow(self._engine, self, queue)
 
-    @sheds_frames
+    @clears_frames
     def reshape(self, *shape: Shape) -> Buffer:
         """Return a view of another shape, with at most one -1. Like NumPy, copy if it must."""
         extents = integers(shape[0] if len(shape) == 1 else shape) if shape else None
@@ -62,7 +62,7 @@ class Buffer(Fillable):
         shape, strides = retyped(*geometry_of(self), element[0])
         return view_of(View, self, 0, shape + inner, base, strides + element[1:])
 
-    @sheds_frames
+    @clears_frames
     def copy(self, *, queue: cl.CommandQueue | None = None, wait_for: Events = None) -> Buffer:
         """Return a new buffer with these elements, on `queue` or else on this one's."""
         require_alive(self)
@@ -84,7 +84,7 @@ class Buffer(Fillable):
         """Return a view. The index is of integers, slices of step 1 and ``...``."""
         return indexed(View, self, index)
 
-    @sheds_frames
+    @clears_frames
     def __setitem__(self, index: Index | tuple[Index, ...], value: Any) -> None:
         """Copy device memory, write a host array or fill with one value."""
         view = self[index]

@@ -10,6 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
+from ..devices.refusals import translating
 from ..engine import books
 from ..engine.core import Engine
 from ..engine.handles import (
@@ -20,7 +21,6 @@ from ..engine.handles import (
     geometry_of,
     require_alive,
 )
-from ..engine.refusals import translating
 from ..errors import ArgumentError
 from ..layout import describe_layout
 from . import foreign

@@ -17,7 +17,7 @@ from ..engine.handles import Handle, element_bytes
 from ..errors import ArgumentError, OutOfMemoryError
 from .copying import copy
 from .fill import fill
-from .ladder import sheds_frames
+from .out_of_memory import clears_frames
 from .values import value_bytes
 
 Events = Iterable[cl.Event] | None
@@ -47,34 +47,34 @@ class DeviceMemory(Handle):
 
     __slots__ = ()
 
-    @sheds_frames
+    @clears_frames
     def write(
         self, array: ArrayLike, *, queue: cl.CommandQueue | None = None, wait_for: Events = None
     ) -> None:
         """Copy in an array of the same shape and dtype. It is yours again on return."""
         self._engine.write(self, array, queue, wait_for)
 
-    @sheds_frames
+    @clears_frames
     def write_async(
         self, array: NDArray[Any], *, queue: cl.CommandQueue | None = None, wait_for: Events = None
     ) -> cl.Event:
         """Start copying in a C-contiguous array. Leave it alone until the event has ended."""
         return self._engine.transfer(self, array, queue, wait_for, True)
 
-    @sheds_frames
+    @clears_frames
     def read_async(
         self, out: NDArray[Any], *, queue: cl.CommandQueue | None = None, wait_for: Events = None
     ) -> cl.Event:
         """Start copying out to a C-contiguous array. Leave it alone until the event has ended."""
         return self._engine.transfer(self, out, queue, wait_for, False)
 
-    @sheds_frames
+    @clears_frames
     def fetch(self, *, queue: cl.CommandQueue | None = None, wait_for: Events = None) -> Fetch:
         """Start a read, and return an awaitable future of its array. Release may follow at once."""
         future: Fetch = self._engine.fetch(self, queue, wait_for)
         return future
 
-    @sheds_frames
+    @clears_frames
     def copy_from(
         self,
         other: Handle | Array,
@@ -111,7 +111,7 @@ class Fillable(DeviceMemory):
         pattern = element_bytes(self, value) or value_bytes(value, self.dtype)
         try:
             fill(self._engine, self, pattern, queue, wait_for)
-        except OutOfMemoryError as error:  # As `sheds_frames` does, without the cost of a call.
+        except OutOfMemoryError as error:  # As `clears_frames` does, without the cost of a call.
             traceback.clear_frames(error.__traceback__)
             del self
             raise

@@ -1,11 +1,10 @@
-"""Who holds a pool's memory: live buffers in groups, and text about those."""
+"""Who holds a pool's memory: live buffers in groups."""
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from traceback import FrameSummary, StackSummary
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from ..engine.state import PoolState
 from ..layout import describe_layout, dtype_name
 from ..sizes import format_size
 
-_FRAMES_SHOWN = 6
 _DTYPES_SHOWN = 3
 
 
@@ -28,13 +26,13 @@ class Holder:
     nbytes: int
     """The capacity behind them. A spilled one counts with its size."""
     count: int
-    stack: StackSummary
+    stack: StackSummary = field(hash=False)
     """Where they were allocated, outermost call first. Empty unless the pool tracks."""
     description: str
     """Their kinds, dtypes and sizes."""
 
     def __repr__(self) -> str:
-        where = f", allocated at {_site(self.stack[-1])}" if self.stack else ""
+        where = f", allocated at {site_of(self.stack[-1])}" if self.stack else ""
         return f"<{format_size(self.nbytes)} in {self.count:,} x {self.description}{where}>"
 
 
@@ -72,15 +70,19 @@ def pinned_holders(state: PoolState) -> list[Holder]:
 def _grouped(holdings: Iterable[_Holding]) -> list[Holder]:
     by_stack: defaultdict[Any, list[_Holding]] = defaultdict(list)
     by_class: defaultdict[Hashable, list[_Holding]] = defaultdict(list)
-    lines_of = functools.cache(stacks.lines_of)
+    lines: dict[Hashable, Any] = {}
     for holding in holdings:
         if holding.stack:
-            by_stack[lines_of(holding.stack)].append(holding)
+            # By identity: the code of two files is equal if their text is.
+            key = *map(id, holding.stack[::2]), *holding.stack[1::2]
+            if key not in lines:
+                lines[key] = stacks.lines_of(holding.stack)
+            by_stack[lines[key]].append(holding)
         else:
             # A whole doubling, or sizes that drift would scatter over many small groups.
             size_class = (holding.requested - 1).bit_length()
             by_class[holding.kind, holding.dtype, size_class].append(holding)
-    holders = [_holder(group, lines) for lines, group in by_stack.items()]
+    holders = [_holder(group, stack) for stack, group in by_stack.items()]
     holders += [_holder(group, ()) for group in by_class.values()]
     return sorted(holders, key=lambda holder: (-holder.nbytes, -holder.count))
 
@@ -104,34 +106,5 @@ def _describe(group: list[_Holding]) -> str:
     return f"{kinds} of {span}"
 
 
-def list_holders(
-    holders: list[Holder], most: int, tracks: bool, title: str = "Biggest holders"
-) -> list[str]:
-    """Return lines on the largest, and on the most numerous, which a young leak often is."""
-    numerous = max(holders, key=lambda holder: holder.count, default=None)
-    shown = holders[:most] + [holder for holder in holders[most:] if holder is numerous]
-    rest = [holder for holder in holders[most:] if holder is not numerous]
-    hint = "" if tracks else " (set CLMEM_TRACK=1 to see where they were allocated)"
-    lines = [f"{title}{hint}:"] if holders else []
-    for holder in shown:
-        size = format_size(holder.nbytes)
-        lines.append(f"  {size:>10} in {holder.count:,} x {holder.description}")
-        for depth, frame in enumerate(_telling_frames(holder, shown)):
-            lines.append(f"{'':16}{'called from' if depth else 'allocated at'} {_site(frame)}")
-    if rest:
-        nbytes, count = sum(holder.nbytes for holder in rest), sum(holder.count for holder in rest)
-        lines.append(f"  {format_size(nbytes):>10} in {count:,} more")
-    return lines
-
-
-def _telling_frames(holder: Holder, others: list[Holder]) -> list[FrameSummary]:
-    """Return its innermost frames: a few, and more where those are another holder's too."""
-    frames, depth = holder.stack[::-1], _FRAMES_SHOWN
-    rivals = [other.stack[::-1] for other in others if other is not holder]
-    while depth < len(frames) and any(rival[:depth] == frames[:depth] for rival in rivals):
-        depth += 1
-    return frames[:depth]
-
-
-def _site(frame: FrameSummary) -> str:
+def site_of(frame: FrameSummary) -> str:
     return f"{frame.filename}:{frame.lineno} in {frame.name}"

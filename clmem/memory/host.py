@@ -18,9 +18,11 @@ from ..errors import OutOfMemoryError
 from ..layout import Shape, checked_layout
 from ..sizes import format_size, parse_size
 from ..stats import Stats
-from .holders import Holder, list_holders, pinned_holders
+from .holder_list import list_holders
+from .holders import Holder, pinned_holders
 from .hooks import Hook
-from .ladder import Ladder, Shortage, out_of_memory, sheds_frames
+from .ladder import Ladder, Shortage
+from .out_of_memory import clears_frames, out_of_memory
 from .polling import poll
 
 
@@ -52,7 +54,7 @@ class HostPool:
         array.reshape(-1).view(np.uint8).fill(0)
         return array
 
-    @sheds_frames
+    @clears_frames
     def copy(self, array: ArrayLike) -> NDArray[Any]:
         """Return a pinned, C-ordered copy of `array`."""
         source = as_array(array, "host.copy()")

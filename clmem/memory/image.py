@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from ..devices.refusals import translating
 from ..engine.allocator import ImageType
 from ..engine.core import Engine
 from ..engine.handles import image_type_of
-from ..engine.refusals import translating
 from ..errors import ArgumentError, DeviceError
 from ..layout import Shape, integers
 from .handle import DeviceMemory

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import threading
 import time
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, ParamSpec, TypeVar
+from typing import Generic, TypeVar
 
 from ..errors import OutOfMemoryError
-from ..sizes import format_size
 from ..stats import Stats
 from .collector import Collector
 from .hooks import Hooks
 from .polling import poll
 from .waiters import Waiter
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # While waiting for other threads, collect garbage and call the hooks again this often.
@@ -201,35 +197,3 @@ def _call_hooks(
             else:
                 fruitless += 1
     return False
-
-
-def out_of_memory(
-    headline: str, requested: int, limit: int, stats: Stats, holders: list[str], advice: str
-) -> OutOfMemoryError:
-    spilled = f" {format_size(stats.spilled_bytes)} is spilled." if stats.spilled_bytes else ""
-    lines = [
-        headline,
-        (
-            f"Of a limit of {format_size(limit)}, {format_size(stats.live_bytes)} is live, "
-            f"{format_size(stats.pending_bytes)} pending and {format_size(stats.idle_bytes)} idle."
-            + spilled
-        ),
-        *holders,
-        advice,
-    ]
-    return OutOfMemoryError("\n".join(lines), requested, limit, stats)
-
-
-def sheds_frames(method: Callable[P, T]) -> Callable[P, T]:
-    """Keep an OutOfMemoryError's traceback from holding the buffers that the call was given."""
-
-    @functools.wraps(method)
-    def shedding(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return method(*args, **kwargs)
-        except OutOfMemoryError as error:
-            traceback.clear_frames(error.__traceback__)
-            del args, kwargs
-            raise
-
-    return shedding

@@ -13,7 +13,7 @@ from ..errors import ArgumentError, ClosedError
 from ..layout import Shape
 from .buffer import Buffer
 from .image import Image
-from .ladder import sheds_frames
+from .out_of_memory import clears_frames
 from .pitched import Pitched
 
 H = TypeVar("H", bound=Handle)
@@ -55,17 +55,17 @@ class Scope:
         """As `Pool.zeros`."""
         return self._own(self._open().zeros(shape, dtype, queue=queue))
 
-    @sheds_frames
+    @clears_frames
     def empty_like(self, prototype: object, dtype: Dtype = None, *, queue: Queue = None) -> Buffer:
         """As `Pool.empty_like`."""
         return self._own(self._open().empty_like(prototype, dtype, queue=queue))
 
-    @sheds_frames
+    @clears_frames
     def zeros_like(self, prototype: object, dtype: Dtype = None, *, queue: Queue = None) -> Buffer:
         """As `Pool.zeros_like`."""
         return self._own(self._open().zeros_like(prototype, dtype, queue=queue))
 
-    @sheds_frames
+    @clears_frames
     def upload(self, array: ArrayLike, dtype: Dtype = None, *, queue: Queue = None) -> Buffer:
         """As `Pool.upload`."""
         return self._own(self._open().upload(array, dtype, queue=queue))

@@ -13,8 +13,10 @@ from ..engine.room import Plan, Planner
 from ..errors import DriverShortageError, OutOfMemoryError
 from ..sizes import format_size
 from ..stats import Stats
-from .holders import device_holders, list_holders
-from .ladder import Ladder, Shortage, out_of_memory, sheds_frames
+from .holder_list import list_holders
+from .holders import device_holders
+from .ladder import Ladder, Shortage
+from .out_of_memory import clears_frames, out_of_memory
 from .polling import poll
 
 _ADVICE = (
@@ -42,14 +44,14 @@ class DeviceLadder(Ladder):
         # The count of retired commands when the queues were last seen to stand still.
         self._stalled_at = -1
 
-    @sheds_frames
+    @clears_frames
     def retry_allocation(self, engine: Engine, shortfall: Shortfall) -> None:
         if shortfall.nbytes > engine.state.cache.largest:
             engine.state.require_open()
             raise _never_fits(engine, shortfall.nbytes)
         self.climb(_BlockShortage(engine, shortfall))
 
-    @sheds_frames
+    @clears_frames
     def retry_command(self, engine: Engine, operation: Operation) -> None:
         total, _ = residency.demand_of(operation)
         if total > engine.state.limit:

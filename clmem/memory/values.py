@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..engine.transfers import as_array
 from ..errors import ArgumentError
-from ..layout import PACKERS, SCALAR_DTYPES, dtype_name, element_of
+from ..layout import SCALAR_DTYPES, dtype_name, element_of
 
 
 def assigned_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
@@ -58,11 +57,6 @@ def _converted_array(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def value_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     """Return `value` as one element of `dtype`, unless that would change it beyond rounding."""
     element = element_of(dtype)
-    if element and not dtype.names and type(value) in (int, float):
-        try:
-            return PACKERS[element](value)
-        except (struct.error, OverflowError):
-            pass  # It is a whole float, or worth a better message.
     try:
         if dtype.names and element and not _is_record(value):
             return _vector_bytes(value, dtype, SCALAR_DTYPES[element])

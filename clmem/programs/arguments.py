@@ -11,10 +11,10 @@ import pyopencl as cl
 from numpy.typing import ArrayLike, NDArray
 from pyopencl.array import Array
 
+from ..devices.refusals import translating
 from ..engine.core import Engine
 from ..engine.handles import Handle, foreign_array, foreign_buffer, require_alive
 from ..engine.kernels import local_argument, svm_argument, value_argument
-from ..engine.refusals import translating
 from ..engine.transfers import as_array
 from ..errors import ArgumentError
 from ..layout import checked_layout

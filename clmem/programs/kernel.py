@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import pyopencl as cl
 
+from ..devices.refusals import translating
 from ..engine.compiler import DriverKernel
 from ..engine.core import Engine
 from ..engine.kernels import CompiledKernel, signature_of
-from ..engine.refusals import translating
 from ..errors import ArgumentError
 from .building import build
 from .probe import resolve

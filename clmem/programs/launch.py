@@ -15,7 +15,7 @@ from ..errors import ArgumentError
 from ..memory import foreign
 from ..memory.buffer import Buffer
 from ..memory.handle import Events
-from ..memory.ladder import sheds_frames
+from ..memory.out_of_memory import clears_frames
 from .arguments import Arguments
 from .geometry import checked_geometry
 from .kernel import Kernel, svm_copy, usable_kernel
@@ -23,7 +23,7 @@ from .program import Program
 from .signature import Parameter
 
 
-@sheds_frames
+@clears_frames
 def convert_and_launch(
     engine: Engine,
     given_kernel: object,

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
+from ..devices.refusals import translating
 from ..engine.core import Engine
-from ..engine.refusals import translating
 from ..errors import ArgumentError
 from .kernel import Builds, Kernel
 from .source import Source, load_source

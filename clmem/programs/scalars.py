@@ -9,9 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..errors import ArgumentError
-from ..layout import PACKERS, SCALAR_DTYPES, dtype_name, element_of
+from ..layout import SCALAR_DTYPES, dtype_name, element_of
 from .datatypes import DataType, has_other_floats
 from .signature import Parameter
+
+# Standard sizes, with which struct checks every range.
+_PACKERS = {
+    name: struct.Struct(f"={code}").pack
+    for name, code in zip(SCALAR_DTYPES, "bBhHiIqQefd", strict=True)
+}
 
 
 def pack(parameter: Parameter, value: Any) -> bytes:
@@ -70,7 +76,7 @@ def _pack_number(parameter: Parameter, element: str, value: Any) -> bytes:
             f"Pass {'a real number' if dtype.kind == 'f' else 'an integer'}."
         )
     try:
-        return PACKERS[element](value)
+        return _PACKERS[element](value)
     except (struct.error, OverflowError):
         limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         raise ArgumentError(

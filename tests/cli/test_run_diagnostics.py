@@ -34,7 +34,7 @@ def test_a_leak_that_has_gone_by_the_end_is_named_with_its_callers(run, tmp_path
             for _ in range(50):
                 leak.append(make(1024))
         main()
-        table = cla.empty(queue, 64, np.float32)
+        table = cla.empty(queue, 256, np.float32)
     """
     result, script = run(code, "--track"), tmp_path / "script.py"
     lines = [line.strip() for line in result.stderr.splitlines()]
@@ -44,7 +44,7 @@ def test_a_leak_that_has_gone_by_the_end_is_named_with_its_callers(run, tmp_path
         f"called from {script}:10 in main",
         f"called from {script}:11 in <module>",
         "Still held at the end:",
-        f"{lines[-3].split(' in ')[0]} in 1 x lent buffer of 256 B",
+        "1 KiB in 1 x lent buffer of 1 KiB",
         f"allocated at {script}:12 in <module>",
     ]
     assert "allocated at" not in run(code).stderr
@@ -61,6 +61,20 @@ def test_a_worker_s_holders_are_in_the_summary(run):
     result = run(code, "--track")
     assert "Held at the peak, and at the end:" in result.stderr
     assert "script.py:9 in <module>" in result.stderr
+
+
+def test_the_summary_has_pinned_holders_and_follows_a_reset_of_the_peak(run):
+    code = """
+        import clmem
+        pool = clmem.Pool(queue)
+        pool.empty(1 << 20, np.uint8).release()
+        pool.trim()
+        pool.reset_peak()
+        small, pinned = pool.empty(64, np.uint8), pool.host.empty(4096, np.uint8)
+    """
+    lines = [line.strip() for line in run(code, "--track").stderr.splitlines()]
+    assert lines[lines.index("Held at the peak, and at the end:") + 1].startswith("64 B in 1 x")
+    assert lines[lines.index("Still pinned:") + 1] == "4 KiB in 1 x pinned array (4096,) of uint8"
 
 
 def test_pyopencl_s_own_commands_are_in_the_timeline(run, tmp_path):
@@ -117,10 +131,64 @@ def test_a_timeline_survives_dropped_contexts_a_shut_gate_and_an_error(run, tmp_
     assert timeline.commands[-1]["args"] == {"bytes": 8, "untimed": "had not ended"}
 
 
+def test_blocking_copies_of_threads_on_one_queue_keep_their_lengths(run, tmp_path):
+    code = """
+        import threading
+        events = []
+        def work():
+            x, out = cl.Buffer(context, cl.mem_flags.READ_WRITE, 1 << 20), np.empty(1 << 20, "u1")
+            for _ in range(50):
+                cl.enqueue_fill_buffer(queue, x, np.int32(1), 0, x.size)
+                events.append(cl.enqueue_copy(queue, out, x))
+        threads = [threading.Thread(target=work) for _ in range(2)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(sum(event.profile.end - event.profile.start for event in events))
+    """
+    nanoseconds = int(run(code, "--timeline", "t.json").stdout)
+    reads = Timeline(tmp_path / "t.json", may_overlap=True).named("read")
+    assert sum(event["dur"] for event in reads) == pytest.approx(nanoseconds / 1000, rel=0.05)
+
+
+def test_a_command_is_written_once_it_ends_even_with_no_pool(run):
+    code = """
+        import pathlib, time
+        gate, x = cl.UserEvent(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 8)
+        event = cl.enqueue_fill_buffer(queue, x, np.int8(0), 0, 8, wait_for=[gate])
+        time.sleep(0.2)
+        gate.set_status(0)
+        event.wait()
+        for _ in range(200):
+            if is_written := '"fill"' in pathlib.Path("t.json").read_text():
+                break
+            time.sleep(0.05)
+        print(is_written)
+    """
+    assert run(code, "--arrays-only", "--timeline", "t.json").stdout == "True\n"
+
+
+@pytest.mark.parametrize(("ending", "is_timed"), [("pass", True), ("raise KeyError", False)])
+def test_only_a_program_that_ends_well_waits_for_its_commands(run, tmp_path, ending, is_timed):
+    code = f"""
+        import threading, clmem.diagnostics.timeline as module
+        module._STILL_SECONDS = 60
+        gate, x = cl.UserEvent(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 8)
+        cl.enqueue_fill_buffer(queue, x, np.int8(0), 0, 8, wait_for=[gate])
+        timer = threading.Timer(2, gate.set_status, [0])
+        timer.daemon = True
+        timer.start()
+        {ending}
+    """
+    run(code, "--timeline", "t.json")
+    assert ("dur" in Timeline(tmp_path / "t.json").named("fill")[0]) == is_timed
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (["--timeline", "script.py"], "--timeline names the script itself"),
+        (["--timeline", "other.py"], "--timeline would overwrite 'other.py'"),
+        (["--timeline", ""], "Cannot record to ''"),
+        (["--timeline", "/dev/stdout"], "must be a file, not a pipe"),
         (["--timeline", "t", "--record", "./t"], "name one file"),
         (["--timeline", "missing/t.json"], "Cannot record to 'missing/t.json'"),
     ],

@@ -95,6 +95,16 @@ def test_a_stack_keeps_its_innermost_frames_and_none_of_their_variables(make_poo
     assert local() is None
 
 
+def test_two_files_with_the_same_text_are_two_holders(make_pool):
+    pool, held = make_pool(track=True), []
+    for name in ("encode.py", "decode.py"):
+        exec(
+            compile("held.append(pool.empty(9, 'u1'))", name, "exec"), {"pool": pool, "held": held}
+        )
+    holders = set(pool.holders())
+    assert {holder.stack[-1].filename for holder in holders} == {"encode.py", "decode.py"}
+
+
 def test_many_buffers_of_drifting_sizes_come_before_ten_large_ones(make_pool):
     pool, random = make_pool(), np.random.default_rng(0)
     held = [pool.empty(MiB + n * 300 * KiB, np.uint8) for n in range(10)]
@@ -113,7 +123,7 @@ def test_a_report_shows_the_most_numerous_group_however_small_and_sums_up_the_re
     assert [line.strip() for line in pool.report().splitlines()[-3:]] == [
         "4 KiB in 1 x buffer (4096,) of uint8",
         "320 B in 5 x buffer (16,) of float32",
-        "3 KiB in 2 more",
+        "3 KiB in 2 more buffers",
     ]
 
 

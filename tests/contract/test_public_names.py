@@ -17,9 +17,11 @@ ALLOCATORS = "empty zeros empty_like zeros_like upload pitched image"
 MEMORY_POOL = "allocate free_held stop_holding held_blocks active_blocks managed_bytes active_bytes"
 GEOMETRY, ORDER = "local_size=None, global_offset=None, round_up=False", "queue=None, wait_for=None"
 LIMITS = "device=None, limit=None, host_limit=None"
+MODES = "check=None, spill=False, track=None, profile=False"
 CLASSES = {
     "Pool": f"""{ALLOCATORS} queue context device alignment limit host_limit scope build run map
-        stats trim finish close on_pressure report record host add_queue {MEMORY_POOL}""",
+        stats trim finish close on_pressure report record host add_queue {MEMORY_POOL}
+        holders reset_peak record_timeline""",
     "Buffer": f"{HANDLE} fill resize borrow reshape view copy item",
     "Pitched": f"{HANDLE} fill pitch",
     "Image": f"{HANDLE} format",
@@ -29,6 +31,7 @@ CLASSES = {
     "In": "",
     "Out": "",
     "InOut": "",
+    "Holder": "",
     "Stats": "spilled_bytes",
 }
 ERRORS = {
@@ -67,7 +70,15 @@ def test_objects_have_no_further_attributes(pool):
     assert public(pool) == public(clmem.Pool)
     assert public(pool.scope()) == public(clmem.Scope)
     assert public(pool.empty(1, "u1")[:]) == public(clmem.Buffer)
-    assert public(pool.host) == {"empty", "zeros", "copy", "stats", "trim", "on_pressure"}
+    assert public(pool.host) == {
+        "empty",
+        "zeros",
+        "copy",
+        "stats",
+        "trim",
+        "on_pressure",
+        "holders",
+    }
     assert public(pool.on_pressure(print)) == {"remove"}
 
 
@@ -81,7 +92,7 @@ def test_statistics_have_these_fields():
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (clmem.Pool, f"queue=None, *, {LIMITS}, timeout=0, check=None, spill=False"),
+        (clmem.Pool, f"queue=None, *, {LIMITS}, timeout=0, {MODES}"),
         (clmem.Pool.empty, "self, shape, dtype, *, queue=None"),
         (clmem.Pool.zeros, "self, shape, dtype, *, queue=None"),
         (clmem.Pool.upload, "self, array, dtype=None, *, queue=None"),

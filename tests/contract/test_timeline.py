@@ -11,6 +11,7 @@ import pytest
 import clmem
 
 from ..support import SOURCE, KiB, eventually, open_gate
+from ..survival import must_not_wait_for
 from ..table import intercept
 from ..timelines import Timeline, end
 
@@ -190,6 +191,15 @@ def test_a_timeline_is_whole_after_an_exception_and_a_close(pool, path):
         raise KeyError(x)
     timeline = Timeline(path)
     assert "dur" in timeline.named("fill")[0] and timeline.memory()[-1] == (0, 0)
+
+
+def test_an_exception_ends_a_timeline_without_waiting(pool, path, make_gate, monkeypatch):
+    monkeypatch.setattr("clmem.diagnostics.timeline._STILL_SECONDS", 600)
+    y, gate = pool.empty(4, np.int32), make_gate()
+    with must_not_wait_for(gate), pytest.raises(KeyError), pool.record_timeline(path):
+        y.fill(7, wait_for=[gate])
+        raise KeyError
+    assert Timeline(path).named("fill")[0]["args"]["untimed"] == "had not ended"
 
 
 def test_times_that_the_driver_withholds_are_not_made_up(pool, path):

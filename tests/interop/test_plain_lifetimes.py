@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from clmem.memory.settings import is_checking
+from clmem.memory.settings import switch
 
 from ..conftest import change_traits
 from ..hazards import DATA, JUNK, NBYTES, contents, copy, fill, plain_buffer, plain_builds
@@ -27,7 +27,7 @@ kernel void peek(read_only image1d_buffer_t image, global int4 *y) {
 """
 
 
-unchecked = pytest.mark.skipif(is_checking(None), reason="check mode poisons what returns")
+unchecked = pytest.mark.skipif(switch("check"), reason="check mode poisons what returns")
 
 
 @pytest.fixture(params=["as the driver is", "with fences alone"])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from clmem.engine import worker
+from clmem.engine.chores import visit
 
 from ..support import eventually, open_gate
 from .world import World
@@ -60,7 +61,7 @@ def test_a_callback_for_earlier_work_frees_nothing_that_is_busy_again(world):
         assert eventually(lambda: len(world.commands) == 2)
         world.deliver_callbacks()
         for state in world.states():
-            state.visit()
+            visit(state)
         assert pool.stats().pending_bytes == world.held_bytes() == 1024
 
         open_gate(second)

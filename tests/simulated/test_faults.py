@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import clmem
+from clmem.engine.chores import visit
 
 from ..model import EFFORT
 from ..support import KiB, MiB
@@ -89,7 +90,7 @@ def open_and_close(trouble, kind):
         # The worker frees what is left of a pool whose opening or closing was cut short.
         gc.collect()
         for state in world.states():
-            state.visit()
+            visit(state)
 
 
 def refusals(seed):

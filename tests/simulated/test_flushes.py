@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from clmem.engine.chores import visit
+
 from ..support import open_gate
 
 
@@ -64,5 +66,5 @@ def test_a_device_that_answers_every_marker_late_still_has_its_stale_blocks_evic
         with pool.empty(4 << 16, np.uint8):
             for _ in range(3):
                 world.run_all()
-                world.states()[0].visit()
+                visit(world.states()[0])
             assert world.held_bytes() == 4 << 16

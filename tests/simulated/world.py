@@ -10,6 +10,7 @@ import pyopencl as cl
 import clmem
 from clmem.devices import default_queue, traits
 from clmem.engine import worker
+from clmem.engine.chores import visit
 from clmem.engine.state import pool_states
 from clmem.memory import polling
 
@@ -72,7 +73,7 @@ class World(Driver):
                     state.close()
                     with self.lock:
                         self.run_all()
-                    state.visit()
+                    visit(state)
                 self.close()
         # For the pools of other tests, whose visits it has missed.
         worker.hurry_worker()

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from time import perf_counter
 
 import pytest
 
@@ -31,14 +32,14 @@ def meaning(path, warn=pytest.fail):
 class TestWriter:
     def test_rows_have_fresh_ids_times_and_reserved_bytes(self, tmp_path):
         writer = TraceWriter(tmp_path / "t.csv")
-        writer.allocated("x", 100, 112)
-        writer.freed("unknown", 112)
-        writer.allocated("empty", 0, 112)
-        writer.freed("empty", 112)
-        writer.freed("x", 112)
-        writer.freed("x", 112)
-        writer.allocated("x", 200, 336)
-        writer.allocated("x", 300, 656)
+        writer.add("x", 100, 112, perf_counter())
+        writer.add("unknown", 0, 112, perf_counter())
+        writer.add("empty", 0, 112, perf_counter())
+        writer.add("empty", 0, 112, perf_counter())
+        writer.add("x", 0, 112, perf_counter())
+        writer.add("x", 0, 112, perf_counter())
+        writer.add("x", 200, 336, perf_counter())
+        writer.add("x", 300, 656, perf_counter())
         writer.close()
         assert re.sub(r"\d+\.\d{6}", "T", (tmp_path / "t.csv").read_text()).split() == [
             "op,id,bytes,time,reserved",
@@ -52,7 +53,7 @@ class TestWriter:
     def test_whole_rows_reach_the_file_before_it_closes(self, tmp_path):
         writer = TraceWriter(tmp_path / "t.csv")
         for key in range(2000):
-            writer.allocated(key, 100, 112)
+            writer.add(key, 100, 112, perf_counter())
         assert len(meaning(tmp_path / "t.csv")) > 1000
         writer.flush()
         assert len(meaning(tmp_path / "t.csv")) == 2000
@@ -61,7 +62,7 @@ class TestWriter:
     def test_calls_after_closing_do_nothing(self, tmp_path):
         writer = TraceWriter(tmp_path / "t.csv")
         writer.close()
-        writer.allocated("x", 100, 112)
+        writer.add("x", 100, 112, perf_counter())
         writer.flush()
         writer.close()
         assert meaning(tmp_path / "t.csv") == []
@@ -84,7 +85,7 @@ class TestWriter:
         writer = TraceWriter(tmp_path / "pipe.csv")
         os.close(listener)
         for key in range(2000):
-            writer.allocated(key, 100, 112)
+            writer.add(key, 100, 112, perf_counter())
         writer.flush()
         with pytest.raises(OSError, match="pipe.csv' is incomplete"):
             writer.close()
@@ -94,8 +95,9 @@ class TestWriter:
         script = (
             "import os, sys\n"
             "from clmem.diagnostics.traces.writer import TraceWriter\n"
+            "import time\n"
             "writer = TraceWriter(sys.argv[1])\n"
-            "writer.allocated('x', 100, 112)\n"
+            "writer.add('x', 100, 112, time.perf_counter())\n"
             "if os.fork(): os.wait()\n"
             "writer.close()\n"
         )

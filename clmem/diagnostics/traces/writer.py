@@ -22,28 +22,21 @@ class TraceWriter:
         self._rows: list[str] = []
         self._started = perf_counter()
 
-    def allocated(self, key: Hashable, nbytes: int, reserved: int, at: float | None = None) -> None:
-        """Record a buffer, known as `key` until it is freed. Empty ones are left out.
+    def add(self, key: Hashable, nbytes: int, reserved: int, at: float) -> None:
+        """End the buffer that `key` has, if any, and give it a new one unless `nbytes` is 0.
 
-        `at` is the time by `perf_counter`, if that was not now.
+        `at` is the time by `perf_counter`.
         """
-        # A key that comes again has lost its earlier buffer.
-        self.freed(key, reserved, at)
+        if key in self._ids:
+            self._add_row(f"f,{self._ids.pop(key)},", reserved, at)
         if nbytes:
             number = self._next_id
             self._next_id += 1
-            self._add(f"a,{number},{nbytes}", reserved, at)
+            self._add_row(f"a,{number},{nbytes}", reserved, at)
             self._ids[key] = number
 
-    def freed(self, key: Hashable, reserved: int, at: float | None = None) -> None:
-        """Record the end of `key`'s buffer, if its start was recorded."""
-        number = self._ids.pop(key, None)
-        if number is not None:
-            self._add(f"f,{number},", reserved, at)
-
-    def _add(self, operation: str, reserved: int, at: float | None) -> None:
-        seconds = (perf_counter() if at is None else at) - self._started
-        self._rows.append(f"{operation},{seconds:.6f},{reserved}\n")
+    def _add_row(self, operation: str, reserved: int, at: float) -> None:
+        self._rows.append(f"{operation},{at - self._started:.6f},{reserved}\n")
         if len(self._rows) >= _ROWS_PER_WRITE:
             self.flush()
 

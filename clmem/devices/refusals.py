@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import pyopencl as cl
 
+from ..engine.opencl import driver_error
 from ..errors import Error
-from .opencl import driver_error
 
 
 @contextlib.contextmanager

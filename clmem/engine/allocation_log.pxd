@@ -1,0 +1,9 @@
+cimport cython
+
+
+@cython.final
+cdef class AllocationLog:
+    # The GIL guards this.
+    cdef list rows
+
+    cdef add(self, tuple row)

@@ -1,0 +1,3 @@
+from .state import PoolState
+
+def visit(state: PoolState) -> bool: ...

@@ -1,0 +1,40 @@
+"""What the worker does for one pool each time it wakes."""
+
+from .state cimport PoolState
+
+from ..errors import DeviceError
+
+
+def visit(PoolState state not None):
+    """Return whether any chore is left that no callback may announce."""
+    try:
+        if not state.is_closed and state.engine() is None:
+            state.close()
+        # Oclgrind takes calls from one thread only, so there the user's own calls do these.
+        if not state.traits.is_simulator:
+            follow_device(state)
+    except DeviceError:  # It will refuse the user's next call too, and say why.
+        return True
+    if state.free_if_done() or state.traits.is_simulator:
+        return False
+    if state.expiry is not None and not state.inventory.blocks:
+        state.on_empty()
+    if state.expiry is not None and not state.returns.await_release():
+        return True
+    # PoCL 3 never calls back for a failed command.
+    return state.tracker.is_busy() or state.heap.keep >= 0 or bool(
+        state.returns.mapped and not state.inventory.is_holding
+    )
+
+
+cdef follow_device(PoolState state):
+    state.lock.acquire()
+    try:
+        state.catch_up()
+        state.allocator.evict_overdue()
+        if state.expiry is not None:
+            state.expiry.discard_expired(state.inventory)
+        state.tracker.flush()
+        state.tracker.arm_callbacks()
+    finally:
+        state.unlock()

@@ -1,9 +1,0 @@
-from collections.abc import Callable
-from typing import final
-
-@final
-class Log:
-    def __init__(self, on_rows: Callable[[], object]) -> None: ...
-    def take_rows(self) -> list[tuple[float, int, int, int, int, int]]: ...
-    @property
-    def on_rows(self) -> Callable[[], object]: ...
