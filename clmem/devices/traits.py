@@ -27,6 +27,8 @@ class Traits:
     release_waits: bool = True
     # PoCL 7 crashes when sub-buffers are freed while their parent is in use, however late that is.
     makes_sub_buffers: bool = True
+    # rusticl multiplies the offset of a copy from an image to a buffer by the size of a pixel.
+    copies_images_to_offsets: bool = True
     # Whether a sub-buffer is held until its command ends, which not every driver does by itself.
     holds_sub_buffers: bool = True
     # Whether commands start by themselves, so that a short wait is over sooner with no flush.
@@ -105,6 +107,8 @@ def traits_of(device: cl.Device) -> Traits:
     known = _DRIVERS.get((platform, is_cpu)) or {"counts_mappings": _counts_mappings(device)}
     if platform == _POCL and not re.match(r"[0-6]\.", device.driver_version):
         known = known | _NEW_POCL
+    if platform == "rusticl":
+        known = known | {"copies_images_to_offsets": False}
     return Traits(
         alignment=device.mem_base_addr_align // 8,
         largest_allocation=device.max_mem_alloc_size,

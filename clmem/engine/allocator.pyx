@@ -279,8 +279,10 @@ cdef class Allocator:
             self.returns.order_behind(block)
             if block.memory is None or block.is_tainted:  # That has brought a failure to light.
                 return None
-        # Only a sub-buffer can show a kernel what lies behind a front guard.
-        cdef int64_t start = self.guard if self.traits.makes_sub_buffers else 0
+        # What lies behind a front guard is shown to a kernel by a sub-buffer, and to a copy by an
+        # offset.
+        cdef bint has_front = self.traits.makes_sub_buffers and self.traits.copies_images_to_offsets
+        cdef int64_t start = self.guard if has_front else 0
         self.inventory.hand_out(block, request.nbytes, request.queue, request.is_lent, start)
         block.set_plain_flags(request.plain_flags)
         if request.is_lent:

@@ -15,6 +15,8 @@ cdef bint can_copy(Handle target, Handle source) except -1:
     if target.image is not None:
         return holds_pixels(source, target.image)
     if source.image is not None:
+        if target.offset and not target.state.traits.copies_images_to_offsets:
+            return False
         return holds_pixels(target, source.image)
     if not target.shares_block_with(source):
         return True

@@ -156,6 +156,7 @@ cdef struct Traits:
     bint is_cpu
     bint release_waits
     bint makes_sub_buffers
+    bint copies_images_to_offsets
     bint holds_sub_buffers
     bint starts_unflushed
     bint calls_back_promptly

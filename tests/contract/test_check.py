@@ -9,6 +9,7 @@ import pytest
 from pyopencl import cltypes
 
 import clmem
+from clmem.pool import engine_of
 
 from ..launching import ARRANGEMENTS, VALUES, N, built, queue_pair
 from ..support import makes_sub_buffers, open_gate
@@ -28,7 +29,8 @@ def this_line():
 
 
 def guarded(pool, *offsets):
-    return [at for at in offsets if at >= 0 or makes_sub_buffers(pool)]
+    has_front = makes_sub_buffers(pool) and engine_of(pool).traits.copies_images_to_offsets
+    return [at for at in offsets if at >= 0 or has_front]
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import clmem
 from clmem.engine import books
 from clmem.pool import engine_of
 
+from ..conftest import change_traits
 from ..hazards import give_time
 from ..kinds import DATA, SHAPE, kind_named
 from ..launching import ARRANGEMENTS, let_overtake, queue_pair
@@ -54,6 +55,25 @@ def test_every_kind_copies_to_every_kind(
     source.write(-DATA)
     event.wait()
     assert event.command_queue == pool.queue
+    assert_array_equal(target.read(), DATA)
+
+
+@pytest.mark.parametrize("check", [False, True])
+@pytest.mark.parametrize("target_kind", ["buffer", "view"])
+def test_an_image_goes_to_no_offset_where_the_driver_would_misplace_it(
+    make_pool, make, monkeypatch, target_kind, check
+):
+    def copy(*arguments):
+        offsets.append(arguments[5] or 0)
+        return REAL["clEnqueueCopyImageToBuffer"](*arguments)
+
+    change_traits(monkeypatch, copies_images_to_offsets=False)
+    pool, offsets = make_pool(check=check), []
+    source, target = make("image", pool), make(target_kind, pool)
+    source.write(DATA)
+    with intercept(clEnqueueCopyImageToBuffer=copy):
+        target.copy_from(source)
+    assert offsets == [0]
     assert_array_equal(target.read(), DATA)
 
 

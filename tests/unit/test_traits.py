@@ -103,6 +103,12 @@ def test_no_sub_buffer_is_made_from_pocl_7_on(version, kind):
     assert traits_of(other).makes_sub_buffers
 
 
+@pytest.mark.parametrize("kind", [CPU, GPU])
+def test_rusticl_copies_no_image_to_an_offset(kind):
+    assert not traits_of(Device("rusticl", kind)).copies_images_to_offsets
+    assert traits_of(Device("any", kind)).copies_images_to_offsets
+
+
 def test_oclgrind_is_a_simulator_that_claims_every_type():
     assert traits_of(Device("Oclgrind", CPU | GPU | ACCELERATOR)).is_simulator
 
