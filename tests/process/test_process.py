@@ -146,7 +146,7 @@ def test_a_child_forked_while_threads_are_inside_the_pool_does_not_hang():
 @needs_fork
 def test_a_forked_child_that_exits_in_the_usual_way_waits_for_nothing():
     result = run_program("""
-        import os, signal, sys, warnings
+        import ctypes, os, signal, sys, warnings
         import numpy as np, pyopencl as cl, clmem
 
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -156,6 +156,9 @@ def test_a_forked_child_that_exits_in_the_usual_way_waits_for_nothing():
             buffer.write_async(np.ones(1000, np.int32), wait_for=[gate])
             if os.fork() == 0:
                 signal.alarm(20)
+                # End once Python has finalized: Intel's own exit handler may wait for its queues.
+                libc = ctypes.CDLL(None)
+                libc.__cxa_atexit(libc._exit, None, None)
                 sys.exit()
             status = os.wait()[1]
             gate.set_status(0)
