@@ -12,7 +12,7 @@ import clmem
 
 from ..support import SOURCE, KiB, eventually, open_gate
 from ..survival import must_not_wait_for
-from ..table import intercept
+from ..table import REAL, intercept
 from ..timelines import Timeline, end
 
 PROFILING = cl.command_queue_properties.PROFILING_ENABLE
@@ -206,6 +206,20 @@ def test_times_that_the_driver_withholds_are_not_made_up(pool, path):
     with intercept(clGetEventProfilingInfo=lambda *_: -7), pool.record_timeline(path):
         pool.zeros(9, np.int8)
     assert Timeline(path).commands[0]["args"]["untimed"] == "the driver gave no times"
+
+
+def test_events_are_held_only_while_it_records(pool, path):
+    def retain(event):
+        retained.append(event)
+        return REAL["clRetainEvent"](event)
+
+    y, retained = pool.empty(4, np.int32), []
+    with intercept(clRetainEvent=retain):
+        with pool.record_timeline(path):
+            y.fill(1)
+        assert len(retained) == 1
+        y.fill(2)
+    assert len(retained) == 1
 
 
 def test_threads_and_two_timelines_lose_no_command(pool, profiling, path):
