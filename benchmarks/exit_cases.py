@@ -80,9 +80,12 @@ def start_spinning(pool, seconds=None):
 
 
 def see_a_callback_armed(pool, enqueue):
-    """Return the event that `enqueue` gives, once a callback is set or the event has ended."""
+    """Return the event that `enqueue` gives, once it has any callback that it will get."""
+    from clmem.devices.traits import traits_of
     from clmem.engine import opencl
 
+    if not traits_of(pool.device).uses_callbacks:
+        return enqueue()
     word, functions, armed = ctypes.c_size_t, opencl.driver_functions(), threading.Event()
     prototype = ctypes.CFUNCTYPE(ctypes.c_int32, word, ctypes.c_int32, word, word)
 

@@ -33,8 +33,9 @@ class Traits:
     holds_sub_buffers: bool = True
     # Whether commands start by themselves, so that a short wait is over sooner with no flush.
     starts_unflushed: bool = False
-    # Whether a wait can sleep until its event's callback. NVIDIA's come 20 ms late.
-    calls_back_promptly: bool = False
+    # Whether events get callbacks, and are not polled. NVIDIA's come 20 ms late, and can deadlock
+    # the driver against a thread that releases a buffer.
+    uses_callbacks: bool = False
     # The status at which a command that is held back stays.
     held_status: int = int(cl.command_execution_status.QUEUED)
     # Whether the driver's own exit handler waits for every queue that was not released.
@@ -69,7 +70,7 @@ _NVIDIA = {
 _POCL = "Portable Computing Language"
 _POCL_CPU = {
     "release_waits": False,
-    "calls_back_promptly": True,
+    "uses_callbacks": True,
     "counts_commands": True,
     "limits_constant_blocks": False,
 }
@@ -77,7 +78,7 @@ _POCL_CPU = {
 _NEW_POCL = {"makes_sub_buffers": False, "limits_constant_blocks": False}
 _INTEL_CPU = {
     "release_waits": False,
-    "calls_back_promptly": True,
+    "uses_callbacks": True,
     "held_status": int(cl.command_execution_status.SUBMITTED),
     "exit_waits_for_queues": True,
     "queue_grace": 0.005,

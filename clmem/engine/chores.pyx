@@ -27,6 +27,13 @@ def visit(PoolState state not None):
     )
 
 
+def needs_polling(PoolState state not None):
+    """Return whether the worker follows commands that get no callback."""
+    if state.traits.uses_callbacks or state.traits.is_simulator:
+        return False
+    return state.tracker.is_busy()
+
+
 cdef follow_device(PoolState state):
     state.lock.acquire()
     try:
@@ -35,6 +42,7 @@ cdef follow_device(PoolState state):
         if state.expiry is not None:
             state.expiry.discard_expired(state.inventory)
         state.tracker.flush()
-        state.tracker.arm_callbacks()
+        if state.traits.uses_callbacks:
+            state.tracker.arm_callbacks()
     finally:
         state.unlock()

@@ -155,7 +155,7 @@ cdef class Engine:
     def fetch(self, Handle handle not None, queue, wait_for):
         """Start a read into a new array, and return its future."""
         read = self.begin_read(handle, queue, wait_for)
-        future = futures.Fetch(read, not self.state.traits.calls_back_promptly)
+        future = futures.Fetch(read, not self.state.traits.uses_callbacks)
         # On a simulator, or with no worker, no other thread could complete it.
         if read.is_over() or self.state.traits.is_simulator or not worker.is_running():
             future.exception()

@@ -15,12 +15,12 @@ from ..errors import DeviceError
 from .callbacks import call_in_background
 from .reads import Read
 
-# Where callbacks come late, the worker looks again after this share of the time without news,
+# Where events get no callbacks, the worker looks again after this share of the time without news,
 _PATIENCE_SHARE = 1 / 4
 # but no sooner than this.
 _LEAST_PATIENCE = 200e-6
 
-# The futures that are not done. The value says whether the driver calls back late.
+# The futures that are not done. The value says whether the worker must poll for it.
 outstanding: dict[Fetch, bool] = {}
 # When the last one was made or completed.
 _news_at = -math.inf
@@ -29,12 +29,12 @@ _news_at = -math.inf
 class Fetch(Future[NDArray[Any]]):
     """The array of a read that has started, and so cannot be cancelled. It can be awaited."""
 
-    def __init__(self, read: Read, calls_back_late: bool) -> None:
+    def __init__(self, read: Read, is_polled: bool) -> None:
         global _news_at
         super().__init__()
         self._read = read
         self.set_running_or_notify_cancel()
-        outstanding[self], _news_at = calls_back_late, time.monotonic()
+        outstanding[self], _news_at = is_polled, time.monotonic()
 
     def result(self, timeout: float | None = None) -> NDArray[Any]:
         if timeout is None:
@@ -96,7 +96,7 @@ def complete_ended() -> None:
 
 
 def patience() -> float:
-    """Return the seconds after which a look is due for futures whose callbacks come late."""
+    """Return the seconds after which a look is due for the futures that are polled."""
     if not any(list(outstanding.values())):
         return math.inf
     return max(_LEAST_PATIENCE, (time.monotonic() - _news_at) * _PATIENCE_SHARE)

@@ -159,7 +159,7 @@ cdef struct Traits:
     bint copies_images_to_offsets
     bint holds_sub_buffers
     bint starts_unflushed
-    bint calls_back_promptly
+    bint uses_callbacks
     bint exit_waits_for_queues
     bint counts_mappings
     bint counts_commands

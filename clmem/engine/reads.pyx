@@ -51,17 +51,17 @@ cdef class Read:
             self.state.unlock()
 
     def watch(self):
-        """Make sure that the read runs, and have the driver hurry the worker when it ends."""
+        """Make sure that the read runs, and that the worker learns of its end."""
         if self.command is None:
             return
         self.state.lock.acquire()
         try:
             if self.command.event != NULL:
                 self.command.queue.flush()
+            if self.command.event != NULL and self.state.traits.uses_callbacks:
                 # If the driver refuses, the worker's slow looks will do.
                 set_callback(self.command.event, worker_hurry)
-            # Where callbacks come late, it has to start looking.
-            if not self.state.traits.calls_back_promptly or self.command.event == NULL:
+            else:
                 set_signal(worker_hurry)
         finally:
             self.state.unlock()

@@ -79,7 +79,7 @@ cdef class EventWaiter:
 cdef EventWaiter new_waiter(cl_event event, Traits *traits):
     cdef EventWaiter waiter = EventWaiter.__new__(EventWaiter)
     waiter.event, waiter.signal, waiter.started = retain_event(event), take_signal(), monotonic()
-    waiter.has_callback = traits.calls_back_promptly and not set_callback(event, waiter.signal)
+    waiter.has_callback = traits.uses_callbacks and not set_callback(event, waiter.signal)
     # On a CPU, spinning takes a processor from the very work that is waited for.
     waiter.spin = 0 if traits.is_cpu else SPIN_SECONDS
     return waiter

@@ -1,24 +1,25 @@
 """The one background thread. It lets go of finished work, completes futures and writes recordings.
 
-It runs while any pool is open or has commands in flight. New commands and their callbacks wake it,
-and with no chore left it sleeps for good.
+It runs while any pool is open or has commands in flight. New commands wake it, and it follows them
+by callbacks or by polling. With no chore left it sleeps for good.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import threading
 from collections.abc import Callable
 
 from . import futures
-from .chores import visit
+from .chores import needs_polling, visit
 from .state import pool_states
 from .system import hurry_worker, sleep_as_worker
 
-# It pauses after each wake, which bounds what its visits cost a busy loop.
+# It pauses after each wake, which bounds what its visits cost a busy loop. It polls at this pace.
 _PAUSE_SECONDS = 0.02
-# While commands are in flight it also looks this often, since a failed one may never call back.
+# While it waits for callbacks it also looks this often, since a failed command may make none.
 _POLL_SECONDS = 0.5
 _JOIN_SECONDS = 0.2
 
@@ -78,8 +79,9 @@ def _run(starter: int) -> None:
             if not (pool_states() or futures.outstanding or _writers):
                 _thread = None
                 return
-        if (patience := futures.patience()) < _PAUSE_SECONDS:
-            sleep_as_worker(0, patience)
+        patience = futures.patience()
+        if patience < math.inf or any(map(needs_polling, pool_states())):
+            sleep_as_worker(0, min(patience, _PAUSE_SECONDS))
         else:
             has_chores = has_chores or bool(futures.outstanding)
             sleep_as_worker(_POLL_SECONDS if has_chores else None, _PAUSE_SECONDS)

@@ -190,6 +190,8 @@ class Driver(Device):
     def clSetEventCallback(self, event, status, function, data):
         command, callback = self.objects[event], lambda: _Callback(function)(event, 0, data)
         self.callbacks_set += 1
+        if self.has_own_memory:
+            self.violations.append("A callback was set, which can deadlock NVIDIA's driver.")
         if command.status > 0:
             command.callbacks.append(callback)
         else:

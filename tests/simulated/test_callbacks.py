@@ -1,4 +1,4 @@
-"""The worker lets go of finished work whether callbacks come at once, late or never."""
+"""The worker lets go of finished work whether callbacks come at once, late, or not at all."""
 
 import weakref
 
@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 
 from clmem.engine import worker
-from clmem.engine.chores import visit
+from clmem.engine.chores import needs_polling, visit
 
 from ..support import eventually, open_gate
-from .world import World
+from .world import CALLBACK_CASES, World
 
 
-@pytest.fixture(params=["prompt", "late", "never"])
-def world(request, kind, monkeypatch):
-    # Where callbacks are prompt, they alone must wake it.
-    monkeypatch.setattr(worker, "_POLL_SECONDS", 60 if request.param == "prompt" else 0.02)
+@pytest.fixture(params=CALLBACK_CASES, ids="-".join)
+def world(request, monkeypatch):
+    kind, callbacks = request.param
+    # The slow looks are only for callbacks that are late or lost.
+    monkeypatch.setattr(worker, "_POLL_SECONDS", 0.02 if callbacks in ("late", "never") else 60)
     with World(kind, has_worker=True) as world:
-        world.callback_mode, world.eagerness = request.param, 1
+        world.callback_mode, world.eagerness = callbacks, 1
         yield world
         world.deliver_callbacks()
         assert eventually(lambda: not world.leaks())
@@ -37,7 +38,7 @@ def test_finished_work_is_let_go_of_with_no_further_call(world):
             arrays.append(weakref.ref(array))
         del array
         pool.trim()
-        assert eventually(lambda: world.callbacks_set >= 2)
+        assert eventually(lambda: world.follows(2))
         assert world.held_bytes() == 2048
         assert all(array() is not None for array in arrays)
 
@@ -51,7 +52,7 @@ def test_a_callback_for_earlier_work_frees_nothing_that_is_busy_again(world):
     with world.pool(check=False) as pool:
         with pool.empty(256, np.int32) as buffer:
             buffer.fill(1, wait_for=[first])
-        assert eventually(lambda: pool.stats().pending_bytes and world.callbacks_set)
+        assert eventually(lambda: pool.stats().pending_bytes and world.follows(1))
         with pool.empty(256, np.int32) as buffer:
             buffer.fill(2, wait_for=[second])
             out = np.zeros(256, np.int32)
@@ -74,8 +75,18 @@ def test_a_dropped_pool_frees_its_memory_once_its_work_ends(world):
     pool, gate = world.pool(check=False), world.gate()
     pool.empty(256, np.int32).write_async(pool.host.zeros(256, np.int32), wait_for=[gate])
     del pool
-    assert eventually(lambda: world.callbacks_set)
+    assert eventually(lambda: world.follows(1))
     assert world.held_bytes() == 1024
 
     open_gate(gate)
     assert eventually(lambda: not world.memories)
+
+
+def test_the_worker_polls_only_while_commands_without_callbacks_are_in_flight(world):
+    with world.pool(check=False) as pool:
+        (state,), gate = world.states(), world.gate()
+        assert not needs_polling(state)
+        pool.empty(256, np.int32).fill(1, wait_for=[gate])
+        assert needs_polling(state) != world.traits.uses_callbacks
+        open_gate(gate)
+        assert eventually(lambda: not needs_polling(state))

@@ -67,6 +67,12 @@ def test_a_release_under_a_command_is_noted(world, buffer):
     assert noted(world) == ["Memory was released under a fill."]
 
 
+def test_a_callback_on_a_discrete_device_is_noted(world, buffer):
+    world.callback_mode = "never"
+    world.clSetEventCallback(fill(world, world.queue(), buffer).int_ptr, 0, 0, 0)
+    assert len(noted(world)) == world.has_own_memory
+
+
 def test_a_failed_event_in_a_wait_list_is_noted(world, buffer):
     gate = world.gate()
     gate.set_status(FAILED)

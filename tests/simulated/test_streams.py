@@ -10,7 +10,7 @@ from clmem.engine import worker
 from ..model import EFFORT
 from ..support import KiB, eventually, open_gate
 from .test_faults import refusals, try_all
-from .world import SHARED, World
+from .world import CALLBACK_CASES, SHARED, World
 
 COUNTS = [64, 48 * KiB, 48 * KiB, 64, 48 * KiB, 40 * KiB, 48 * KiB]
 
@@ -94,17 +94,17 @@ def test_a_refused_driver_call_in_a_stream_leaks_and_corrupts_nothing(kind):
     assert try_all(refusals(0), stream_twice, kind) > 20
 
 
-@pytest.mark.parametrize("callbacks", ["prompt", "late", "never"])
+@pytest.mark.parametrize(("kind", "callbacks"), CALLBACK_CASES)
 def test_a_future_completes_whenever_callbacks_come(kind, callbacks, monkeypatch):
-    # Where callbacks are prompt, they alone must wake the worker.
-    monkeypatch.setattr(worker, "_POLL_SECONDS", 60 if callbacks == "prompt" else 0.02)
+    # The slow looks are only for callbacks that are late or lost.
+    monkeypatch.setattr(worker, "_POLL_SECONDS", 0.02 if callbacks in ("late", "never") else 60)
     with World(kind, has_worker=True) as world:
         world.callback_mode, world.eagerness = callbacks, 1
         with world.pool(check=False) as pool:
             gate, buffer = world.gate(), pool.empty(256, np.int32, queue=world.queue())
             buffer.fill(7, wait_for=[gate])
             future = buffer.fetch(queue=pool.queue)
-            assert eventually(lambda: world.callbacks_set >= 2) and not future.done()
+            assert eventually(lambda: world.follows(2)) and not future.done()
             open_gate(gate)
             assert (future.result(20) == 7).all()
             del future

@@ -10,7 +10,7 @@ import pyopencl as cl
 import clmem
 from clmem.devices import default_queue, traits
 from clmem.engine import worker
-from clmem.engine.chores import visit
+from clmem.engine.chores import needs_polling, visit
 from clmem.engine.state import pool_states
 from clmem.memory import polling
 
@@ -23,9 +23,11 @@ from .driver import Driver
 # The traits of PoCL and of NVIDIA.
 SHARED, DISCRETE = "shared", "discrete"
 _TRAITS = {
-    SHARED: {"is_cpu": True, "release_waits": False, "calls_back_promptly": True},
+    SHARED: {"is_cpu": True, "release_waits": False, "uses_callbacks": True},
     DISCRETE: {"is_cpu": False, "holds_sub_buffers": False, "starts_unflushed": True},
 }
+# Each kind of driver, with each way in which its callbacks may come. NVIDIA's is given none.
+CALLBACK_CASES = [(SHARED, "prompt"), (SHARED, "late"), (SHARED, "never"), (DISCRETE, "unused")]
 
 
 @functools.cache
@@ -83,6 +85,12 @@ class World(Driver):
 
     def pool(self, out_of_order=False, **settings):
         return clmem.Pool(self.queue(out_of_order), **settings)
+
+    def follows(self, count):
+        """Return whether the worker has `count` commands' ends announced, or polls for them."""
+        if self.traits.uses_callbacks:
+            return self.callbacks_set >= count
+        return any(map(needs_polling, self.states()))
 
     def assert_clean(self):
         """Call once the pools are closed and their arrays dropped."""

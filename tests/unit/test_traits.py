@@ -14,7 +14,7 @@ CAREFUL = {
     "release_waits": True,
     "holds_sub_buffers": True,
     "starts_unflushed": False,
-    "calls_back_promptly": False,
+    "uses_callbacks": False,
     "held_status": QUEUED,
     "exit_waits_for_queues": False,
     "is_simulator": False,
@@ -77,10 +77,10 @@ def test_only_intels_cpu_runtime_holds_commands_back_as_submitted(platform):
     assert "held_status" not in departures(Device("Portable Computing Language", CPU))
 
 
-def test_nvidia_holds_no_sub_buffers_and_its_callbacks_are_not_waited_for():
+def test_nvidia_holds_no_sub_buffers_and_gets_no_callbacks():
     traits = traits_of(Device("NVIDIA CUDA", GPU))
     assert traits.release_waits and traits.fill_reach < 2 << 30
-    assert not (traits.holds_sub_buffers or traits.calls_back_promptly)
+    assert not (traits.holds_sub_buffers or traits.uses_callbacks)
 
 
 def test_an_unknown_driver_is_tried_for_whether_it_counts_mappings(context):
