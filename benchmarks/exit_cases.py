@@ -52,7 +52,7 @@ def make_pool(queue=None, **settings):
 
 
 def start_spinning(pool, seconds=None):
-    """Start a kernel and see a callback armed. Return its event, and a stop flag for CPUs."""
+    """Start a kernel that the worker follows. Return its event, and a stop flag for CPUs."""
     if seconds is None:
         is_cpu = pool.queue.device.type & cl.device_type.CPU
         seconds = ENDLESS_ON_CPU if is_cpu else ENDLESS_ON_GPU
@@ -76,16 +76,18 @@ def start_spinning(pool, seconds=None):
     rounds = int(rounds * seconds / min(measure(rounds), measure(rounds)))
     result = pool.zeros(1, np.uint32)
     pool.finish()
-    return see_a_callback_armed(pool, partial(pool.run, spin, 1, result, stop, rounds)), flag
+    return see_it_followed(pool, partial(pool.run, spin, 1, result, stop, rounds)), flag
 
 
-def see_a_callback_armed(pool, enqueue):
-    """Return the event that `enqueue` gives, once it has any callback that it will get."""
+def see_it_followed(pool, enqueue):
+    """Return the event that `enqueue` gives, once it has a callback, has ended or is polled."""
     from clmem.devices.traits import traits_of
     from clmem.engine import opencl
 
     if not traits_of(pool.device).uses_callbacks:
-        return enqueue()
+        event = enqueue()
+        time.sleep(0.05)
+        return event
     word, functions, armed = ctypes.c_size_t, opencl.driver_functions(), threading.Event()
     prototype = ctypes.CFUNCTYPE(ctypes.c_int32, word, ctypes.c_int32, word, word)
 
@@ -104,7 +106,7 @@ def see_a_callback_armed(pool, enqueue):
 
 
 class DuringShutdown:
-    """Ends a command after all exit handlers have run, and lingers while its callback fires."""
+    """Ends a command after all exit handlers have run, and lingers while any callback fires."""
 
     def __init__(self, event, end):
         self.end, self.sleep = end, time.sleep
@@ -133,7 +135,7 @@ def hold_back_transfers(pool):
             buffer.read_async(pinned)
             return buffer.read_async(np.empty(COUNT, np.int32), queue=cl.CommandQueue(pool.context))
 
-    return gate, see_a_callback_armed(pool, enqueue)
+    return gate, see_it_followed(pool, enqueue)
 
 
 @case

@@ -6,7 +6,7 @@ from ..errors import DeviceError
 
 
 def visit(PoolState state not None):
-    """Return whether any chore is left that no callback may announce."""
+    """Return whether any chore is left for which the worker must come back by itself."""
     try:
         if not state.is_closed and state.engine() is None:
             state.close()

@@ -73,6 +73,8 @@ def _run(starter: int) -> None:
     global _thread
     # A green thread would put its starter to sleep too.
     while threading.get_native_id() != starter:
+        # Asked first, so that a visit follows the last command, whichever thread retires it.
+        is_polling = any(map(needs_polling, pool_states()))
         has_chores = _visit_all()
         futures.complete_ended()
         with _lock:
@@ -80,7 +82,7 @@ def _run(starter: int) -> None:
                 _thread = None
                 return
         patience = futures.patience()
-        if patience < math.inf or any(map(needs_polling, pool_states())):
+        if is_polling or patience < math.inf:
             sleep_as_worker(0, min(patience, _PAUSE_SECONDS))
         else:
             has_chores = has_chores or bool(futures.outstanding)

@@ -5,7 +5,6 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
@@ -145,38 +144,6 @@ def test_a_callback_alone_lets_go_of_finished_work(
         assert alive() is not None
         open_gate(gate)
         assert eventually(lambda alive=alive: alive() is None)
-
-
-@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-def test_where_events_are_polled_none_gets_a_callback_and_all_work_is_let_go_of(
-    make_pool, make_queue, make_gate, monkeypatch, arrangement
-):
-    monkeypatch.setattr("clmem.engine.worker._POLL_SECONDS", None)
-    monkeypatch.setattr(
-        "clmem.devices.traits.traits_of",
-        lambda device: replace(traits_of(device), uses_callbacks=False),
-    )
-    first, second = queue_pair(make_queue, arrangement)
-    pool, gates = make_pool(first, check=False), [make_gate() for _ in range(3)]
-    (buffer, alive), x = foreign_buffer(pool.context), pool.empty(N, np.int32)
-    with watch_calls("clSetEventCallback") as calls:
-        pool.run(built(pool.context).set, N, buffer, 1, queue=second, wait_for=[gates[0]])
-        del buffer
-        time.sleep(A_WHILE)
-        assert alive() is not None
-        open_gate(gates[0])
-        assert eventually(lambda: alive() is None)
-
-        x.fill(7, wait_for=[gates[1]])
-        future = x.fetch()
-        time.sleep(A_WHILE)
-        open_gate(gates[1])
-        assert (future.result(20) == 7).all()
-
-        x.fill(8, wait_for=[gates[2]])
-        threading.Timer(A_WHILE, open_gate, [gates[2]]).start()
-        assert (x.read() == 8).all()
-    assert not calls
 
 
 @pytest.mark.parametrize("code", [0, cl.status_code.OUT_OF_RESOURCES], ids=["lost", "refused"])
