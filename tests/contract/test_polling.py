@@ -3,14 +3,13 @@
 import threading
 import time
 import weakref
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from clmem.devices.traits import traits_of
 from clmem.engine import futures, worker
 
+from ..conftest import change_traits
 from ..launching import ARRANGEMENTS, VALUES, N, queue_pair
 from ..support import eventually, open_gate
 from ..watching import watch_calls
@@ -29,10 +28,7 @@ def sleeps(monkeypatch):
         worker, "sleep_as_worker", lambda *times: calls.append(times) or sleep(*times)
     )
     monkeypatch.setattr(worker, "_POLL_SECONDS", None)
-    monkeypatch.setattr(
-        "clmem.devices.traits.traits_of",
-        lambda device: replace(traits_of(device), uses_callbacks=False),
-    )
+    change_traits(monkeypatch, uses_callbacks=False)
     yield calls
     monkeypatch.undo()
     worker.hurry_worker()

@@ -12,8 +12,9 @@ import clmem
 
 from ..support import SOURCE, KiB, eventually, open_gate
 from ..survival import must_not_wait_for
-from ..table import REAL, intercept
+from ..table import intercept
 from ..timelines import Timeline, end
+from ..watching import watch_calls
 
 PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -209,12 +210,8 @@ def test_times_that_the_driver_withholds_are_not_made_up(pool, path):
 
 
 def test_events_are_held_only_while_it_records(pool, path):
-    def retain(event):
-        retained.append(event)
-        return REAL["clRetainEvent"](event)
-
-    y, retained = pool.empty(4, np.int32), []
-    with intercept(clRetainEvent=retain):
+    y = pool.empty(4, np.int32)
+    with watch_calls("clRetainEvent") as retained:
         with pool.record_timeline(path):
             y.fill(1)
         assert len(retained) == 1
