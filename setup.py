@@ -24,6 +24,8 @@ DIRECTIVES = {
     # Gives stubtest the signatures to compare.
     "embedsignature": True,
     "embedsignature.format": "clinic",
+    # An object that was made without __init__ has None in its fields, and must not crash on them.
+    "nonecheck": True,
 }
 
 

@@ -68,6 +68,10 @@ class UnknownDeviceError(ArgumentError, DeviceError):
     """`device` names none of the devices, so callers may catch either cause."""
 
 
+class LaunchResourcesError(ArgumentError, DeviceError):
+    """The device cannot run a work-group of this launch, so callers may catch either cause."""
+
+
 class DriverShortageError(DeviceError):
     """The driver said that it is out of memory, which the recovery ladder may mend."""
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,18 +27,15 @@ def c_strides(shape: Sizes, itemsize: int) -> Sizes:
     return tuple(reversed(strides))
 
 
-def merged_axes(shape: Sizes, *arrays: Sizes) -> list[Sizes]:
-    """Return the fewest axes that visit the same elements of these arrays, in the same order.
-
-    Each is its extent and then its stride in each array. The innermost is the last.
-    """
-    axes: list[Sizes] = []
-    for extent, *strides in zip(shape, *arrays, strict=True):
+def merged_axes(shape: Sizes, strides: Sizes) -> list[tuple[int, int]]:
+    """Return the extents and strides of the fewest axes that visit the same elements in order."""
+    axes: list[tuple[int, int]] = []
+    for extent, stride in zip(shape, strides, strict=True):
         if extent == 1:
             continue
-        if axes and axes[-1][1:] == tuple(extent * stride for stride in strides):
+        if axes and axes[-1][1] == extent * stride:
             extent *= axes.pop()[0]
-        axes.append((extent, *strides))
+        axes.append((extent, stride))
     return axes
 
 
@@ -75,7 +73,7 @@ def retyped(shape: Sizes, strides: Sizes, itemsize: int, wanted: int) -> tuple[S
     if not shape:
         raise ArgumentError(f"{problem}, since there is no axis. Use reshape(1) first.")
     if strides[-1] != itemsize and shape[-1] != 1 and 0 not in shape:
-        raise ArgumentError(f"{problem}, since the last axis has gaps. Use copy() first.")
+        raise ArgumentError(f"{problem}, since the last axis has gaps or a step. Use copy() first.")
     if shape[-1] * itemsize % wanted:
         raise ArgumentError(f"{problem}, since the last axis has {shape[-1] * itemsize} bytes.")
     return (*shape[:-1], shape[-1] * itemsize // wanted), (*strides[:-1], wanted)
@@ -87,7 +85,7 @@ def overlap(first: tuple[Sizes, Sizes, int], second: tuple[Sizes, Sizes, int], g
 
     Each is given as its shape, strides and item size.
     """
-    origin = 1 + abs(gap)
+    origin = sys.maxsize // 2  # Far from both ends of the addresses, whichever way the strides go.
     return bool(np.shares_memory(_array_at(origin, *first), _array_at(origin + gap, *second)))
 
 

@@ -251,3 +251,28 @@ class Model:
         assert all(x.handle.capacity_bytes == 0 for x in self.items if x.kind != "lent")
         assert all(np.array_equal(array, values) for array, values in self.host_arrays)
         self.items, self.host_arrays, self.expendable = [], [], []
+
+
+class Failing:
+    """For a model whose commands may fail. A read may then raise, but must not give wrong data."""
+
+    def perform(self, operation, seed):
+        with contextlib.suppress(clmem.DeviceError):
+            super().perform(operation, seed)
+
+    def finish(self):
+        reads, self.reads = self.reads, []
+        with contextlib.suppress(clmem.DeviceError, cl.Error):
+            super().finish()
+        for event, array, expected in reads:
+            with contextlib.suppress(clmem.DeviceError):
+                self.wait(event)
+                expected.assert_matches(array)
+
+    def check_contents(self):
+        self.finish()
+        while self.items:
+            item = self.items.pop()
+            with contextlib.suppress(clmem.DeviceError):
+                if item.kind != "lent" and item.known.any():
+                    item.assert_matches(item.handle.read())

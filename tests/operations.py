@@ -7,10 +7,17 @@ import pytest
 import clmem
 
 OPERATIONS = {}
+# Those in which other code enqueues commands.
+UNSEEN = ("lend", "use_lent", "borrow")
 # In elements. Few sizes, so that blocks are reused, on both sides of each transfer route's bound.
 SIZES = (0, 1, 250, 256, 256, 256, 256, 1000, 1024, 1024, 5000, 36000)
 NEVER_WAITS = 16 << 10
 LINEAR = ("buffer", "view")
+# Of a buffer's last 240 elements, so that some end at their block's last byte.
+TILES = (
+    *(np.s_[1:3, 2:5, 3:], np.s_[..., 4], np.s_[2, :, 1:9], np.s_[1:, 1:, 9]),
+    *(np.s_[::-1], np.s_[1::2, ::-2, ::3], np.s_[..., 1::2]),
+)
 HANDLES = (*LINEAR, "pitched", "image")
 
 
@@ -208,10 +215,10 @@ def tile(model):
     item = pick(model, "buffer", written=True)
     if item.values.size < 240:
         item = upload(model, size=256)
-    index = model.random.choice([np.s_[1:3, 2:5, 3:], np.s_[..., 4], np.s_[2, :, 1:9]])
+    index = model.random.choice(TILES)
 
     def part(array):
-        return array[:240].reshape(4, 6, 10)[index]
+        return array[-240:].reshape(4, 6, 10)[index]
 
     model.expect_allocation(2048)
     return item, part(item.handle), part
@@ -284,6 +291,7 @@ def resize(model):
         kept = min(item.values.size, resized.values.size) if preserve else 0
         resized.values[:kept], resized.known[:kept] = item.values[:kept], item.known[:kept]
     assert item.handle.shape == (size,)
+    resized.known[kept:] = preserve
     for view in views:
         with pytest.raises(clmem.ReleasedError):
             view.handle.read()

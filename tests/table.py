@@ -36,7 +36,6 @@ _SIGNATURES = {
     "clEnqueueNDRangeKernel": "i ppupppupp",
     "clEnqueueFillBuffer": "i ppppppupp",
     "clEnqueueCopyBuffer": "i ppppppupp",
-    "clEnqueueCopyBufferRect": "i ppppppppppupp",
     "clEnqueueCopyBufferToImage": "i ppppppupp",
     "clEnqueueCopyImageToBuffer": "i ppppppupp",
     "clEnqueueReadBuffer": "i ppupppupp",

@@ -17,7 +17,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from ..engine.kernels import signature_of
 from ..pool import Pool
-from ..programs.shipped import kernel_path
+from ..shipped import kernel_path
 from ..sizes import format_size
 from .hazard import show_hazard
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 
 from ..diagnostics.traces.history import follow
 from ..diagnostics.traces.reader import read_trace
 from ..errors import ArgumentError, Error, TraceFileError
 from .replay import warn
+
+_DEFAULT = "memory.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="PATH",
-        default="memory.png",
-        help="the picture to write, such as a .png, .svg or .pdf (default: %(default)s)",
+        help=f"the picture to write, such as a .png, .svg or .pdf (default: a new {_DEFAULT})",
     )
 
 
@@ -32,12 +34,15 @@ def main(args: argparse.Namespace) -> int:
         ) from None
 
     # A long trace takes a while to read, so what can be refused is refused first.
-    output = Path(args.output)
+    name = _DEFAULT if args.output is None else args.output
+    output = Path(name)
+    if args.output is None and os.path.lexists(output):
+        raise ArgumentError(f"{name} exists. To replace it pass -o {name}, or name another file.")
     if output.suffix[1:].lower() not in chart.formats():
-        endings = ", ".join(f".{name}" for name in chart.formats())
-        raise ArgumentError(f"Cannot save a picture as {args.output!r}. End the name in {endings}.")
+        endings = ", ".join(f".{ending}" for ending in chart.formats())
+        raise ArgumentError(f"Cannot save a picture as {name!r}. End the name in {endings}.")
     if not output.parent.is_dir():
-        raise ArgumentError(f"Cannot write {args.output!r}: there is no folder '{output.parent}'.")
+        raise ArgumentError(f"Cannot write {name!r}: there is no folder '{output.parent}'.")
 
     history = follow(read_trace(args.trace, warn))
     if not history.live.peak:
@@ -46,6 +51,6 @@ def main(args: argparse.Namespace) -> int:
     try:
         figure.savefig(output)
     except OSError as error:
-        raise TraceFileError.because(f"Cannot write {args.output!r}", error) from None
-    print(f"Wrote {args.output}")
+        raise TraceFileError.because(f"Cannot write {name!r}", error) from None
+    print(f"Wrote {name}")
     return 0

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ..engine import compiler
+from ..engine import compiler, foreign_queues
 from ..engine.system import require_unforked
 from ..errors import DeviceError
 from . import runtimes
@@ -175,7 +175,7 @@ def _problem(device: cl.Device) -> str | None:
         out = driver_buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
         kernel.set_arg(0, out)
         cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
-        cl.enqueue_copy(queue, result, out)
+        foreign_queues.read(queue, out, 0, result)
     except (cl.Error, DeviceError) as error:
         return _first_error(str(error) or type(error).__name__)
     return None if result[0] == 42 else "a test kernel gave the wrong result"

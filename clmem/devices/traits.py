@@ -18,6 +18,7 @@ class Traits:
     """The facts about a device and its driver that change what clmem does."""
 
     alignment: int
+    total_memory: int
     largest_allocation: int
     has_own_memory: bool
     is_cpu: bool
@@ -55,6 +56,8 @@ class Traits:
     limits_constant_blocks: bool = True
     # Whether a kernel's own local memory must fit the advertised size. PoCL aborts if it does not.
     limits_static_local_memory: bool = True
+    # Whether, once a command has failed, later ones may overtake earlier ones on an in-order queue.
+    failure_breaks_order: bool = True
     # Oclgrind is not thread-safe, and runs commands inside flush.
     is_simulator: bool = False
 
@@ -66,6 +69,7 @@ _NVIDIA = {
     "reports_default_access": True,
     "limits_constant_blocks": False,
     "limits_static_local_memory": False,
+    "failure_breaks_order": False,
 }
 _POCL = "Portable Computing Language"
 _POCL_CPU = {
@@ -82,9 +86,15 @@ _INTEL_CPU = {
     "held_status": int(cl.command_execution_status.SUBMITTED),
     "exit_waits_for_queues": True,
     "queue_grace": 0.005,
+    "failure_breaks_order": False,
     "limits_constant_blocks": False,
 }
-_OCLGRIND = {"release_waits": False, "counts_mappings": False, "is_simulator": True}
+_OCLGRIND = {
+    "release_waits": False,
+    "counts_mappings": False,
+    "failure_breaks_order": False,
+    "is_simulator": True,
+}
 
 # By the platform's name, and whether the device is a CPU. One vendor has several drivers: Intel's
 # for GPUs shares little with its CPU runtime, although both have been named "Intel(R) OpenCL".
@@ -112,6 +122,7 @@ def traits_of(device: cl.Device) -> Traits:
         known = known | {"copies_images_to_offsets": False}
     return Traits(
         alignment=device.mem_base_addr_align // 8,
+        total_memory=device.global_mem_size,
         largest_allocation=device.max_mem_alloc_size,
         has_own_memory=not shares_memory,
         is_cpu=is_cpu,

@@ -27,14 +27,14 @@ class Audit:
         # Guards changes to `_engines`. Reentrant, because a finalizer may make a pool.
         self._lock = threading.RLock()
         # Held, or a pool that the program drops would close with its guards unread.
-        self._engines: list[CheckedEngine] = []
+        self._engines: dict[CheckedEngine, None] = {}
 
     def observe(self, engine: Engine) -> None:
         if isinstance(engine, CheckedEngine):
             engine.on_damage(self._note_damage)
             with self._lock:
                 self._let_go_of_unused()
-                self._engines.append(engine)
+                self._engines[engine] = None
 
     def review(self) -> None:
         """Look at every guard that has not been looked at, and at those of live lent buffers."""
@@ -59,10 +59,12 @@ class Audit:
 
     def _let_go_of_unused(self) -> None:
         """A program that makes a context for each job must not pile up their pools."""
-        unused = [weakref.ref(engine) for engine in self._engines if self._is_unused(engine)]
-        self._engines = [engine for engine in self._engines if weakref.ref(engine) not in unused]
-        # Those that the program still holds may be used again.
-        self._engines += [engine for reference in unused if (engine := reference())]
+        unused = [weakref.ref(engine) for engine in list(self._engines) if self._is_unused(engine)]
+        for reference in unused:
+            self._engines.pop(reference(), None)  # type: ignore[arg-type]
+            # One that the program still holds may be used again.
+            if engine := reference():
+                self._engines[engine] = None
 
     def _is_unused(self, engine: CheckedEngine) -> bool:
         if engine.stats().live_bytes:

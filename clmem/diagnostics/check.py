@@ -16,11 +16,11 @@ from ..engine import inspection, stacks
 from ..engine.allocator import ImageType
 from ..engine.core import Engine
 from ..engine.handles import Handle, root_of
+from ..engine.host_arrays import as_array
 from ..engine.kernels import signature_of
 from ..engine.launch import Launch
 from ..engine.reads import Read
 from ..engine.system import is_forked
-from ..engine.transfers import as_array
 from ..errors import ClosedError, UninitializedError
 from ..memory.handle import released_on_error
 from ..memory.out_of_memory import clears_frames

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -34,10 +34,9 @@ class Inspector:
 
     def __init__(self, padding: int) -> None:
         self._padding = padding
-        # Guards `_deferred`. Reentrant, because a finalizer may ask for statistics at any point.
-        self._lock = threading.RLock()
-        # Guards that were asked for, but could not be waited for.
-        self._deferred: dict[Inspection, None] = {}
+        # Guards that were asked for, but could not be waited for. No lock keeps a finalizer or a
+        # signal handler out, so each use of this is one call, which the GIL makes one step.
+        self._deferred: deque[Inspection] = deque()
         # The last launch that was left behind a gate.
         self._held_back: list[Command] = []
         # The commands that `review_all` last gave up waiting for.
@@ -70,7 +69,7 @@ class Inspector:
             # The gate may also be on a command that clmem did not enqueue. Then nothing runs.
             if (books.is_held_back(state) or books.stands_still(state)) and not have_ended():
                 self._held_back = commands[-1:]
-                self._defer(inspections)
+                self._deferred.extend(inspections)
                 commands, inspections = [], []
                 break
             patience = _GATED_SECONDS
@@ -81,7 +80,8 @@ class Inspector:
     def inspect_lent(self, loan: Handle, queue: cl.CommandQueue | None, subject: str) -> bool:
         """Ask for the guard of a block that other code has used, behind that code's commands."""
         found = self._read(loan, queue, subject, behind_readers=True)
-        self._defer([] if found is None else [found])
+        if found is not None:
+            self._deferred.append(found)
         return found is not None
 
     def inspect_returned(self, engine: Engine) -> None:
@@ -111,7 +111,7 @@ class Inspector:
         # Behind a queue that is stuck, there is no use in asking and waiting again.
         if have_ended(self._overdue):
             loans = self.inspect_unreturned(engine)
-            self._overdue = [each for found in list(self._deferred) for each in found.commands]
+            self._overdue = [each for found in self._deferred.copy() for each in found.commands]
             poll(partial(have_ended, self._overdue), _LAST_LOOK_SECONDS)
         self.review(engine)
         del loans
@@ -121,19 +121,18 @@ class Inspector:
         if self._deferred:
             self._judge(engine, self._take_finished(engine))
 
-    def _defer(self, inspections: Sequence[Inspection]) -> None:
-        with self._lock:
-            self._deferred.update(dict.fromkeys(inspections))
-
     def _take_finished(self, engine: Engine) -> list[Inspection]:
-        finished = []
-        with self._lock:
-            while (oldest := next(iter(self._deferred), None)) is not None:
-                if not books.have_ended(engine.state, oldest.commands):
-                    break
-                self._deferred.pop(oldest, None)
+        finished: list[Inspection] = []
+        while True:
+            try:
+                oldest = self._deferred[0]
+            except IndexError:
+                return finished
+            if not books.have_ended(engine.state, oldest.commands):
+                return finished
+            with contextlib.suppress(ValueError):  # Another caller has taken it.
+                self._deferred.remove(oldest)
                 finished.append(oldest)
-        return finished
 
     def _read(
         self,

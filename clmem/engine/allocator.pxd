@@ -60,6 +60,7 @@ cdef class Allocator:
     cdef int64_t asked_at
 
     cdef DeviceBlock reuse(self, Request request)
+    cdef bint may_take_busy(self, Request request) except -1
     cdef DeviceBlock free_block(self, Request request, int64_t most)
     cdef DeviceBlock piled_up_block(self, Request request, int64_t most)
     cdef DeviceBlock unshared_block(self, Request request, int64_t most)

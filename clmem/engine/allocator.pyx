@@ -83,14 +83,20 @@ cdef class Allocator:
                 self.returns.fence()
             self.tracker.retire_all()
             block = self.free_block(request, most)
-            if block is None and not request.plain_flags:
+            if block is None and self.may_take_busy(request):
                 block = self.piled_up_block(request, most)
         return None if block is None else self.hand_out(block, request)
+
+    cdef bint may_take_busy(self, Request request) except -1:
+        """Below the limit, that is. Other code's commands rely on their queues' order alone."""
+        return not (request.plain_flags or (request.is_lent and self.tracker.is_order_at_risk()))
 
     cdef DeviceBlock free_block(self, Request request, int64_t most):
         """Return the best fit among the blocks that would make nothing wait."""
         cdef DeviceBlock idle = self.unshared_block(request, most)
-        if request.plain_flags or (request.is_lent and self.inventory.sole_queue is None):
+        if (request.is_lent and self.inventory.sole_queue is None) or (
+            not self.may_take_busy(request)
+        ):
             return idle
         most = most if idle is None else idle.capacity
         ready = request.queue.ready.best_fit(request.least, most, request.kind)
@@ -275,6 +281,9 @@ cdef class Allocator:
             block.note_failure(None, False)
             self.inventory.place(block)
             return None
+        cdef bint is_busy = block.free_list is not self.cache.idle and block.free_list is not None
+        if request.is_lent and is_busy and self.tracker.is_order_at_risk():
+            self.returns.fence(True)  # If a failure has broken a queue's order, this mends it.
         if request.is_lent and block.is_used_beyond(self.inventory.sole_queue):
             self.returns.order_behind(block)
             if block.memory is None or block.is_tainted:  # That has brought a failure to light.

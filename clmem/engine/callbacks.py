@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import threading
 from collections import deque
@@ -46,9 +45,8 @@ def _next_call() -> Callable[[], object] | None:
         return _calls.popleft() if _calls else None
 
 
-@atexit.register
-def _wait_for_those_due() -> None:
-    """One may be saving its result. Later ones must not count: a daemon may add them for ever."""
+def wait_for_those_due() -> None:
+    """Later ones must not count: a daemon may add them for ever."""
     runner = _runner
     if runner is not None and runner.is_alive():
         have_run = threading.Event()

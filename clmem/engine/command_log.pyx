@@ -15,13 +15,13 @@ from .opencl cimport (
     PROFILING_START,
     QUEUE_OUT_OF_ORDER,
     QUEUE_PROFILING,
+    QUEUE_PROPERTIES,
     QUEUED,
     Event,
     address_of,
     api,
+    cl_flags,
     cl_int,
-    properties_of,
-    retain_event,
 )
 from .system cimport wake_worker
 
@@ -37,6 +37,7 @@ def place_of(queue):
 cdef class Entry:
     """One command. Its `times` are the device's, in ns, or None: when queued, started and ended."""
 
+    # It holds nothing if the driver has refused that. Then the command counts as ended, untimed.
     cdef Event event
     cdef readonly object place
     cdef readonly size_t queue
@@ -50,6 +51,8 @@ cdef class Entry:
 
     cdef bint has_ended(self) except -1:
         """A refusal to say, as from a lost context, counts as a failure."""
+        if self.event.event == NULL:
+            return True
         cdef cl_int code = api.GetEventInfo(
             self.event.event, EVENT_STATUS, sizeof(self.status), &self.status, NULL
         )
@@ -68,7 +71,8 @@ cdef class Entry:
     def flush(self):
         """Have its queue start. The event is asked for that, since the user may have dropped it."""
         cdef cl_queue queue = NULL
-        api.GetEventInfo(self.event.event, EVENT_QUEUE, sizeof(queue), &queue, NULL)
+        if self.event.event != NULL:
+            api.GetEventInfo(self.event.event, EVENT_QUEUE, sizeof(queue), &queue, NULL)
         if queue != NULL:
             api.Flush(queue)
 
@@ -82,12 +86,16 @@ cdef class CommandLog:
     cdef add(
         self, cl_event event, cl_queue queue, bint is_own, place, tuple label, double enqueued_at
     ):
+        """The command is enqueued, so no refusal may raise: its caller would enqueue it again."""
         cdef Entry entry = Entry.__new__(Entry)
-        properties = properties_of(queue)
-        entry.event, entry.place, entry.label = retain_event(event), place, label
+        cdef cl_flags properties = QUEUE_PROFILING
+        api.GetCommandQueueInfo(queue, QUEUE_PROPERTIES, sizeof(properties), &properties, NULL)
+        entry.place, entry.label, entry.event = place, label, Event.__new__(Event)
         entry.queue, entry.is_own, entry.enqueued_at = <size_t>queue, is_own, enqueued_at
         entry.in_order = not properties & QUEUE_OUT_OF_ORDER
-        entry.is_profiled, entry.status = properties & QUEUE_PROFILING, QUEUED
+        entry.is_profiled = properties & QUEUE_PROFILING
+        if not api.RetainEvent(event):
+            entry.event.event, entry.status = event, QUEUED
         self.entries.append(entry)
         wake_worker()
 

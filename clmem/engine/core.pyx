@@ -7,6 +7,7 @@ from . cimport host_copies, loans, moves, routes
 from .allocator cimport Request
 from .handles cimport new_handle, require_alive
 from .heap cimport PinnedRange
+from .host_arrays cimport as_array, require_unmasked
 from .launch cimport plan_launch
 from .layouts cimport layout_like, layout_of
 from .opencl cimport READ_WRITE
@@ -16,7 +17,7 @@ from .pinning cimport allocate_pinned
 from .reads cimport new_read
 from .system cimport is_finalizing, is_forked, wake_worker
 from .tracker cimport failure_error
-from .transfers cimport as_array, assign, receive, send, start_transfer
+from .transfers cimport assign, receive, send, start_transfer
 from .waiting cimport wait_for_all
 
 from collections.abc import Iterable
@@ -284,7 +285,7 @@ cdef class Engine:
 
     def finish(self):
         self.state.require_open()
-        wait_for_all(self.state)
+        wait_for_all(self.state, True)
         futures.complete_ended()
         failure = self.state.tracker.take_failure()
         if failure is not None:
@@ -345,6 +346,7 @@ cdef Layout matching_layout(Handle handle, array, str caller, bint is_target):
     if is_target and not (cnp.PyArray_Check(array) and cnp.PyArray_ISWRITEABLE(array)):
         found = "a read-only one" if cnp.PyArray_Check(array) else type(array).__name__
         raise ArgumentError(f"{caller}: out must be a writable NumPy array, not {found}.")
+    require_unmasked(array, caller)
     cdef cnp.ndarray plain = <cnp.ndarray>array
     if plain.descr != layout.dtype or not layout.has_shape_of(plain):
         raise mismatch_error(caller, array.shape, plain.descr, layout.shape, layout.dtype)

@@ -4,19 +4,20 @@ from libc.stdint cimport int64_t
 from .handles cimport Handle
 from .operations cimport Operation
 from .queues cimport Command, Queue
-from .rectangles cimport Rectangles
+from .strided cimport StridedKernel
 from .tracker cimport WaitList
 
 
 @cython.no_gc
 cdef class Copy(Operation):
     # None if neither side has gaps. Then `nbytes` are copied.
-    cdef Rectangles rectangles
+    cdef StridedKernel kernel
     cdef int64_t nbytes
     # What must live until it ends.
     cdef object keep
 
     cdef copy_bytes(self, Command command, WaitList waits)
+    cdef copy_elements(self, Command command, WaitList waits)
     cdef copy_pixels(self, Command command, WaitList waits)
 
 

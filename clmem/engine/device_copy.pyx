@@ -1,27 +1,30 @@
-"""One copy on the device: of bytes, of rectangles, or between an image and a buffer."""
+"""One copy on the device: of bytes, of elements with gaps, or between an image and a buffer."""
 
 cimport cython
 
 from .allocator cimport ImageType
-from .opencl cimport api, check
+from .opencl cimport api, check, cl_kernel, cl_mem
 from .operations cimport Operand
-from .rectangles cimport Side, rectangles_between
+from .strided cimport Walk, strided_kernel, walk_bytes, widen_words
 
 from ..errors import ResizedError
 
+# The words that a work item copies. A GPU wants neighbouring items on neighbouring bytes.
+cdef int64_t CPU_RUN = 4096, GPU_RUN = 4
+cdef int64_t WIDEST_WORD = 16
+# Other code's memory may be a host array's, which need not be aligned as a vector must.
+cdef int64_t WIDEST_FOREIGN_WORD = 8
+
 
 cdef bint can_copy(Handle target, Handle source) except -1:
-    """Return whether the driver copies between these with no temporary."""
+    """Return whether one command copies between these, with no temporary."""
     if target.image is not None:
         return holds_pixels(source, target.image)
     if source.image is not None:
         if target.offset and not target.state.traits.copies_images_to_offsets:
             return False
         return holds_pixels(target, source.image)
-    if not target.shares_block_with(source):
-        return True
-    # Within one buffer, OpenCL takes only rectangles of equal pitches that don't overlap.
-    return target.is_linear() and source.is_linear() and not target.span_meets(source)
+    return not (target.shares_block_with(source) and target.span_meets(source))
 
 
 cdef bint holds_pixels(Handle handle, ImageType image) except -1:
@@ -35,14 +38,15 @@ cdef class Copy(Operation):
     """Copies from its second operand to its first."""
 
     cdef bint overwrites(self, Operand operand) noexcept:
-        return operand is self.first and not self.last_part
+        return operand is self.first and not operand.handle.is_strided()
 
     cdef tuple label(self):
-        nbytes = self.nbytes if self.rectangles is None else self.rectangles.bytes_of_each()
-        return "copy", "copy", nbytes
+        return "copy", "copy", self.nbytes
 
     cdef enqueue(self, Command command, WaitList waits):
-        if self.first.handle.image is None and self.last.handle.image is None:
+        if self.kernel is not None:
+            self.copy_elements(command, waits)
+        elif self.first.handle.image is None and self.last.handle.image is None:
             self.copy_bytes(command, waits)
         else:
             self.copy_pixels(command, waits)
@@ -50,26 +54,34 @@ cdef class Copy(Operation):
 
     cdef copy_bytes(self, Command command, WaitList waits):
         cdef Operand target = self.first, source = self.last
-        cdef Rectangles rectangles = self.rectangles
-        cdef int64_t nbytes = self.nbytes
-        cdef Side to, from_
-        to.start, from_.start, to.row_pitch = target.start, source.start, 0
-        if rectangles is not None:
-            to = rectangles.side(0, target.start, self.part)
-            from_ = rectangles.side(1, source.start, self.part)
-            nbytes = rectangles.region[0]
-        if to.row_pitch:
-            code = api.EnqueueCopyBufferRect(
-                self.queue.queue, source.mem, target.mem, from_.origin, to.origin,
-                rectangles.region, from_.row_pitch, from_.slice_pitch, to.row_pitch, to.slice_pitch,
-                waits.count, waits.events, &command.event,
-            )
-        else:
-            code = api.EnqueueCopyBuffer(
-                self.queue.queue, source.mem, target.mem, from_.start, to.start, nbytes,
-                waits.count, waits.events, &command.event,
-            )
-        check(code, "clEnqueueCopyBufferRect" if to.row_pitch else "clEnqueueCopyBuffer")
+        code = api.EnqueueCopyBuffer(
+            self.queue.queue, source.mem, target.mem, source.start, target.start, self.nbytes,
+            waits.count, waits.events, &command.event,
+        )
+        check(code, "clEnqueueCopyBuffer")
+
+    cdef copy_elements(self, Command command, WaitList waits):
+        cdef Operand target = self.first, source = self.last
+        cdef cl_kernel kernel = self.kernel.kernel
+        cdef bint is_foreign = target.block is None or source.block is None
+        # PoCL compiles a kernel again for each size of group, so there is one.
+        cdef size_t items, group = 1 if self.state.traits.is_cpu else self.kernel.group_size
+        cdef Walk walk
+        walk_bytes(&walk, target.layout, target.handle.strides, source.handle.strides)
+        walk.to, walk.from_ = target.start, source.start
+        widen_words(&walk, WIDEST_FOREIGN_WORD if is_foreign else WIDEST_WORD)
+        walk.run = (
+            CPU_RUN if self.state.traits.is_cpu else min(GPU_RUN, WIDEST_WORD // walk.word_size)
+        )
+        items = ((walk.words - 1) // (walk.run * group) + 1) * group
+        check(api.SetKernelArg(kernel, 0, sizeof(cl_mem), &target.mem), "clSetKernelArg")
+        check(api.SetKernelArg(kernel, 1, sizeof(cl_mem), &source.mem), "clSetKernelArg")
+        check(api.SetKernelArg(kernel, 2, sizeof(walk), &walk), "clSetKernelArg")
+        code = api.EnqueueNDRangeKernel(
+            self.queue.queue, kernel, 1, NULL, &items, &group,
+            waits.count, waits.events, &command.event,
+        )
+        check(code, "clEnqueueNDRangeKernel")
 
     cdef copy_pixels(self, Command command, WaitList waits):
         cdef Operand target = self.first, source = self.last
@@ -99,7 +111,11 @@ cdef Copy new_copy(Handle target, Handle source, Queue queue, list gates, keep, 
     copy.nbytes, copy.keep = target.layout.nbytes, keep
     if target.layout.shape != source.layout.shape:
         raise ResizedError(ResizedError.TEXT)
-    copy.rectangles = rectangles_between(target.layout, target.strides, source.strides)
-    if copy.rectangles is not None:
-        copy.last_part = copy.rectangles.count - 1
+    if target.strides is not None or source.strides is not None:
+        copy.kernel = target.state.strided_kernel
+        if copy.kernel is None:
+            engine = target._engine
+            copy.kernel = strided_kernel(engine.context, engine.device)
+            target.state.require_open()
+            target.state.strided_kernel = copy.kernel
     return copy

@@ -1,13 +1,15 @@
-# cython: nonecheck=True
 """The methods of `Pool` that every round calls. A Python frame would double the cost of some."""
 
 cimport cython
+cimport numpy as cnp
 
 from .core cimport Engine
 from .handles cimport Handle, require_alive
-from .transfers cimport as_array
+from .host_arrays cimport as_array
 
 from pyopencl.array import Array
+
+cnp.import_array()
 
 
 cdef class PoolFront:
@@ -41,7 +43,7 @@ cdef class PoolFront:
             if queue is None and handle.state is self.engine.state:
                 queue = handle.queue_wrapper
             prototype = handle.layout
-        elif not isinstance(prototype, Array):
+        elif not (cnp.PyArray_Check(prototype) or isinstance(prototype, Array)):
             prototype = as_array(prototype, "empty_like()")
         dtype = prototype.dtype if dtype is None else dtype
         return self.engine.allocate(self.buffer_type, prototype.shape, dtype, queue)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import math
+import operator
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, InvalidStateError
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ..errors import DeviceError
-from .callbacks import call_in_background
+from .callbacks import call_in_background, wait_for_those_due
 from .reads import Read
+from .shutdown import wait_in_exit_handler
+from .system import is_forked
 
 # Where events get no callbacks, the worker looks again after this share of the time without news,
 _PATIENCE_SHARE = 1 / 4
@@ -26,13 +33,24 @@ outstanding: dict[Fetch, bool] = {}
 _news_at = -math.inf
 
 
+class _Condition(threading.Condition):
+    """The standard one is entered in Python code, where Ctrl-C can leave it locked for good."""
+
+    __enter__: Any = property(operator.attrgetter("_lock.__enter__"))
+    __exit__: Any = property(operator.attrgetter("_lock.__exit__"))
+
+
 class Fetch(Future[NDArray[Any]]):
     """The array of a read that has started, and so cannot be cancelled. It can be awaited."""
 
     def __init__(self, read: Read, is_polled: bool) -> None:
         global _news_at
         super().__init__()
-        self._read = read
+        self._read, self._condition = read, _Condition()
+        # What is to be called once it is done. Future's own list is lost if Ctrl-C comes just as
+        # the outcome is set. This one is left for the worker.
+        self._calls: deque[Callable[[], object]] = deque()
+        self._has_callback = False
         self.set_running_or_notify_cancel()
         outstanding[self], _news_at = is_polled, time.monotonic()
 
@@ -52,23 +70,37 @@ class Fetch(Future[NDArray[Any]]):
     def add_done_callback(self, fn: Callable[[Future[NDArray[Any]]], object]) -> None:
         # Once the future is done, this calls `fn` at once, and logs what it raises.
         add = super().add_done_callback
-        add(fn if self.done() else lambda _: call_in_background(lambda: add(fn)))
+        if self.done():
+            add(fn)
+        else:
+            self._has_callback = True
+            self._when_done(partial(call_in_background, partial(add, fn)))
 
     def __await__(self) -> Generator[Any, None, NDArray[Any]]:
         import asyncio  # It is slow to load, and whoever awaits has done that.
 
-        def wake(_: object) -> None:
+        def wake() -> None:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(has_ended.set)
 
         if not self.done():
             loop, has_ended = asyncio.get_running_loop(), asyncio.Event()
-            super().add_done_callback(wake)  # Not behind the user's callbacks.
+            self._when_done(wake)  # Not behind the user's callbacks.
             yield from has_ended.wait().__await__()
         try:
             return self.result()
         finally:
             del self
+
+    def _when_done(self, call: Callable[[], object]) -> None:
+        self._calls.append(call)
+        if self.done():
+            self._make_calls()
+
+    def _make_calls(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._calls.popleft()()
 
     def _complete(self) -> None:
         """Wait for the read. Any thread may, and the first to see its end sets the outcome."""
@@ -80,19 +112,43 @@ class Fetch(Future[NDArray[Any]]):
                 self.set_result(self._read.result())
             except DeviceError as error:
                 self.set_exception(error.with_traceback(None))
+        self._make_calls()
         outstanding.pop(self, None)
         _news_at = time.monotonic()
 
-    def _complete_if_over(self) -> None:
+    def _complete_if_over(self, waits: bool) -> None:
         with contextlib.suppress(DeviceError):  # The driver has refused to say.
-            if self._read.is_over():
+            if not self._read.is_over():
+                return
+            if waits:
                 self._complete()
+            # Ctrl-C in concurrent.futures.wait can leave a future locked for good.
+            elif self._condition.acquire(blocking=False):
+                self._condition.release()
+                self._complete()
+            else:
+                outstanding[self] = True
 
 
-def complete_ended() -> None:
-    """Complete the futures whose reads are known to have ended."""
+def complete_ended(*, waits: bool = True) -> None:
+    """Complete the futures whose reads have ended. Unless it `waits`, locked ones are left."""
     for future in list(outstanding):
-        Fetch._complete_if_over(future)
+        Fetch._complete_if_over(future, waits)
+
+
+@atexit.register
+def _run_last_callbacks() -> None:
+    """A callback may be saving its result."""
+    awaited = [future for future in list(outstanding) if future._has_callback]
+
+    def are_done() -> bool:
+        complete_ended(waits=False)
+        return not any(future in outstanding for future in awaited)
+
+    if awaited and not is_forked():
+        with contextlib.suppress(DeviceError):  # A driver that refuses calls runs nothing either.
+            wait_in_exit_handler(are_done)
+    wait_for_those_due()
 
 
 def patience() -> float:

@@ -20,9 +20,11 @@ cdef class Handle:
     cdef bint is_released
     # None for a view, for foreign memory, and for a buffer that has never held a byte.
     cdef DeviceBlock block
-    # None if there are no gaps. Else `span` is the bytes from the first element to past the last.
+    # None in C order with no gaps. Else the elements lie within `span` bytes, of which `behind`
+    # come before the first element, on account of negative strides.
     cdef tuple strides
     cdef int64_t span
+    cdef int64_t behind
     # Of pitched memory, which a kernel takes with its gaps. Else 0.
     cdef int64_t pitch
     cdef ImageType image
@@ -55,6 +57,7 @@ cdef class Handle:
     cdef trade_blocks(self, Handle other)
     cdef bint is_alive(self) noexcept
     cdef DeviceBlock present_block(self)
+    cdef int64_t lowest(self) noexcept
     cdef int64_t extent(self) noexcept
     cdef object exact_extent(self)
     cdef bint is_linear(self) noexcept

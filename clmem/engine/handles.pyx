@@ -1,4 +1,3 @@
-# cython: nonecheck=True
 """A handle owns a block, is a view of one, or names foreign memory. Releasing it takes no lock."""
 
 cimport cython
@@ -133,7 +132,7 @@ cdef class Handle:
             self.span = min(self.exact_extent(), MOST_BYTES + 1)
 
     cdef set_strides(self, tuple strides):
-        """Keep them only if they leave gaps."""
+        """Keep them only if they leave gaps, or are not those of C order."""
         cdef int64_t extent, stride, packed = self.layout.itemsize
         self.span = packed
         for axis in reversed(range(len(strides) if self.layout.nbytes else 0)):
@@ -141,6 +140,7 @@ cdef class Handle:
             if extent > 1 and stride != packed:
                 self.strides = strides
             self.span += (extent - 1) * abs(stride)
+            self.behind += (extent - 1) * max(0, -stride)
             packed *= extent
 
     cdef void inspect(self, ImageType image, Queue queue) noexcept:
@@ -170,6 +170,10 @@ cdef class Handle:
         """It stays the handle's for as long as the lock is held."""
         return self.block if self.parent is None else self.parent.block
 
+    cdef int64_t lowest(self) noexcept:
+        """Return where in its block's contents the handle's span starts."""
+        return self.offset - self.behind
+
     cdef int64_t extent(self) noexcept:
         """Return how many bytes of its block the handle spans."""
         return self.layout.nbytes if self.strides is None else self.span
@@ -185,7 +189,7 @@ cdef class Handle:
         return self.strides is None and self.image is None
 
     cdef bint is_strided(self) noexcept:
-        """Return whether it has gaps that a kernel does not expect."""
+        """Return whether it has gaps, or an order, that a kernel does not expect."""
         return self.strides is not None and not self.pitch
 
     cdef tuple geometry(self):
@@ -206,8 +210,8 @@ cdef class Handle:
         return self.present_block() is not None and self.present_block() is other.present_block()
 
     cdef bint span_meets(self, Handle other) noexcept:
-        cdef int64_t end = min(self.offset + self.extent(), other.offset + other.extent())
-        return max(self.offset, other.offset) < end
+        cdef int64_t end = min(self.lowest() + self.extent(), other.lowest() + other.extent())
+        return max(self.lowest(), other.lowest()) < end
 
     cdef object dead_error(self, str subject):
         cdef Handle parent = self.parent
@@ -333,6 +337,7 @@ def view_of(cls, Handle source not None, int64_t start, shape, dtype, tuple stri
     cdef Handle view = new_view(cls, source, layout, source.offset + start)
     if strides is not None:
         view.set_strides(strides)
+    start = view.lowest() - source.lowest() if layout.nbytes else 0
     if not 0 <= start <= source.extent() - view.extent():
         raise ReleasedError("Another thread resized the buffer during this call.")
     return view

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
+from .events cimport copy_event
 from .heap cimport PinnedRange, range_of
 from .operations cimport Marker, enqueue_nothing
 from .ordering cimport DeviceBlock
@@ -27,7 +28,9 @@ cdef DeviceBlock spilled_block(Handle handle, Layout layout):
 
 cdef bint is_all_of(Handle handle, DeviceBlock block) noexcept:
     # Check mode's guards belong to the block too.
-    return block is not None and not handle.state.is_checked and handle.extent() == block.nbytes
+    if block is None or handle.state.is_checked or handle.is_strided():
+        return False
+    return handle.extent() == block.nbytes
 
 
 cdef cnp.ndarray elements_in(host_copy, int64_t start, Handle handle, Layout layout):
@@ -54,9 +57,10 @@ cdef cnp.ndarray contents_of(Handle handle, Layout layout):
         return None
     host_copy, start = block.host_copy, block.start + handle.offset
     handle.state.require_open()
-    if host_copy is None or len(host_copy) < start + handle.extent():
+    end = block.start + handle.lowest() + handle.extent()
+    if host_copy is None or len(host_copy) < end:
         # Nothing has written the rest yet.
-        written, host_copy = host_copy, np.zeros(start + handle.extent(), np.uint8)
+        written, host_copy = host_copy, np.zeros(end, np.uint8)
         if written is not None:
             host_copy[: len(written)] = written
     return elements_in(host_copy, start, handle, layout)
@@ -95,7 +99,7 @@ cdef object start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray ou
     if arrays is None or any([np.may_share_memory(out, array) for array in arrays]):
         return None
     assign(state.copier, out, contents)
-    return enqueue_nothing(state, queue, None)
+    return copy_event(enqueue_nothing(state, queue, None))
 
 
 cdef bint write(Handle handle, Layout layout, cnp.ndarray array) except -1:
@@ -112,6 +116,28 @@ cdef bint write(Handle handle, Layout layout, cnp.ndarray array) except -1:
         if spilled_block(handle, layout) is not block:
             return False
         block.set_host_copy(host_copy, None)
+        block.note_contents()
+        return True
+    finally:
+        state.unlock()
+
+
+def add_zeros(Handle buffer not None, int64_t kept):
+    """Zero a spilled buffer from a byte on. Return False to leave that to the device."""
+    cdef PoolState state = buffer.state
+    cdef Layout layout = buffer.layout
+    cdef DeviceBlock block = spilled_block(buffer, layout)
+    if not is_all_of(buffer, block):
+        return False
+    old, new = block.host_copy, np.zeros(layout.nbytes, np.uint8)
+    if old is not None:
+        kept = min(kept, len(old))
+        assign(state.copier, new[:kept], old[:kept])
+    state.lock.acquire()
+    try:
+        if spilled_block(buffer, layout) is not block or block.host_copy is not old:
+            return False
+        block.set_host_copy(new, None)
         block.note_contents()
         return True
     finally:

@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import BadIndexError, ResizedError
 
 cdef tuple BOOLEANS = (bool, np.bool_)
+cdef object WHOLE = slice(None)
 
 
 def indexed(cls, Handle source not None, index):
@@ -32,12 +33,12 @@ def indexed(cls, Handle source not None, index):
         raise BadIndexError(f"The index {index!r} names more axes than the shape {shape} has.")
     for item in items if ellipses else items + (Ellipsis,):
         for _ in range(spare if item is Ellipsis else 1):
-            start, extent = (0, shape[axis]) if item is Ellipsis else part_of(item, axis, shape)
+            start, extent, step = part_of(WHOLE if item is Ellipsis else item, axis, shape)
             if layout.nbytes:
                 offset += start * <int64_t>strides[axis]
             if extent >= 0:
                 extents.append(extent)
-                kept.append(strides[axis])
+                kept.append(strides[axis] if step == 1 else strides[axis] * step)
                 nbytes *= extent if layout.nbytes else 0
             axis += 1
     cdef Handle view = new_view(
@@ -50,22 +51,24 @@ def indexed(cls, Handle source not None, index):
 
 
 cdef tuple part_of(item, Py_ssize_t axis, tuple shape):
-    """Return where one item of an index starts, and its extent, or -1 if it drops the axis."""
+    """Return where one item of an index starts, its extent (-1 drops the axis) and its step."""
     extent, position = shape[axis], None
+    if item is WHOLE:
+        return 0, extent, 1
     try:
         if type(item) is slice:
             start, stop, step = item.indices(extent)
-            if step == 1:
-                return start, max(0, stop - start)
-        elif not isinstance(item, BOOLEANS):
+            count = max(0, -((start - stop) // step))
+            return start, count, step if count > 1 else 1
+        if not isinstance(item, BOOLEANS):
             position = operator.index(item)
     except (TypeError, ValueError):
         pass
     if position is None:
         raise BadIndexError(
-            f"A buffer is indexed with integers, slices of step 1 and '...', not with {item!r}. "
+            f"A buffer is indexed with integers, slices and '...', not with {item!r}. "
             "Use reshape() to add an axis. For any other index, read() the buffer or run a kernel."
         )
     if not -extent <= position < extent:
         raise BadIndexError(f"The index {position} is outside axis {axis} of the shape {shape}.")
-    return position % extent, -1
+    return position % extent, -1, 1

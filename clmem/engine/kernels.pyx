@@ -3,7 +3,7 @@
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
-from .layouts cimport NO_ELEMENT, UCHAR, element_named, plain_integer
+from .layouts cimport NO_ELEMENT, element_named, plain_integer
 from .opencl cimport address_of, api, check
 
 # Hours of work for any device. PoCL's count of work-groups overflows from here on.
@@ -15,7 +15,7 @@ cdef size_t USUAL_GROUP = 256, WARP = 32
 
 cdef Takes takes(parameter) except *:
     kind = parameter.kind.name
-    if kind == "VALUE" and parameter.datatype.lanes == 1:
+    if kind == "VALUE" and parameter.datatype.lanes == 1 and parameter.converts:
         return TAKES_NUMBER
     if kind == "IMAGE" and "image2d_t" in parameter.declaration:
         return TAKES_IMAGE_2D
@@ -78,10 +78,8 @@ cdef class CompiledKernel:
         """Return whether a pointer parameter reads this memory rightly."""
         cdef Slot *slot = &self.slots[index]
         if not (slot.is_triple and layout.shape and layout.shape[-1] == 3):
-            # Bytes go with anything, and numbers with any struct.
-            if layout.element != NO_ELEMENT and (
-                slot.element == NO_ELEMENT or layout.element in (slot.element, UCHAR)
-            ):
+            # Numbers go with any struct.
+            if layout.element != NO_ELEMENT and slot.element in (layout.element, NO_ELEMENT):
                 return True
             if layout.dtype in <set>self.dtypes[index]:
                 return True

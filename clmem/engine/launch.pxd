@@ -22,7 +22,10 @@ cdef class Launch(Operation):
     cdef bint accepts(self, Py_ssize_t index, Handle handle) except -1
     cdef bint find_queue(self) except -1
     cdef object run(self)
+    cdef bint is_memory_plentiful(self) noexcept
+    cdef str describe_sizes(self)
     cdef object geometry_error(self, cl_int code)
+    cdef object resources_error(self)
     cdef set_arguments(self, list sub_buffers)
     cdef bint needs_sub_buffer(self, Operand operand) except -1
     cdef cl_mem memory_for(self, Operand operand, list sub_buffers) except? NULL

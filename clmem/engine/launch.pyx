@@ -19,6 +19,7 @@ from .opencl cimport (
     MEM_OFFSET,
     MEM_PARENT,
     MEM_SIZE,
+    OUT_OF_RESOURCES,
     SUB_BUFFER_REGION,
     Memory,
     api,
@@ -33,7 +34,7 @@ from .tracker cimport WaitList
 
 import pyopencl as cl
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, LaunchResourcesError
 
 cdef frozenset BAD_ARGUMENT = frozenset((
     cl.status_code.INVALID_ARG_INDEX,
@@ -131,7 +132,8 @@ cdef class Launch(Operation):
                 TAKES_IMAGE_2D if handle.image.dimensions == 2 else TAKES_IMAGE_3D
             )
         return slot.takes == TAKES_ANY_MEMORY or (
-            slot.takes == TAKES_BUFFER and self.kernel.reads(index, handle.layout, handle)
+            slot.takes == TAKES_BUFFER
+            and (handle.is_raw or self.kernel.reads(index, handle.layout, handle))
         )
 
     cdef bint find_queue(self) except -1:
@@ -148,10 +150,10 @@ cdef class Launch(Operation):
 
     cdef object run(self):
         if self.geometry.is_empty:
-            return enqueue_nothing(self.state, self.queue, self.gates)
+            return enqueue_nothing(self.state, self.queue, self.gates).event
         cdef Operation whole = self
         if self.has_views:
-            whole = with_temporaries(self, self.queue_wrapper, self.keep)
+            whole = with_temporaries(self, self.keep)
         whole.submit()
         return whole.event
 
@@ -175,6 +177,8 @@ cdef class Launch(Operation):
             )
             if code and code in BAD_GEOMETRY:
                 raise self.geometry_error(code)
+            if code == OUT_OF_RESOURCES and self.is_memory_plentiful():
+                raise self.resources_error()
             check(code, "clEnqueueNDRangeKernel")
             if sub_buffers and self.state.traits.holds_sub_buffers:
                 command.hold((self.keep, sub_buffers), None)
@@ -249,14 +253,33 @@ cdef class Launch(Operation):
         sub_buffers.append((key, sub_buffer_of(operand)))
         return (<Memory>sub_buffers[-1][1]).mem
 
-    cdef object geometry_error(self, cl_int code):
+    cdef bint is_memory_plentiful(self) noexcept:
+        """Drivers don't say what is free, and others take some too, so this means half of all."""
+        cdef Operand operand = self.first
+        cdef double used = self.state.cache.reserved
+        while operand is not None:
+            used, operand = used + (operand.nbytes if operand.block is None else 0), operand.next
+        return used <= self.state.traits.total_memory / 2.0
+
+    cdef str describe_sizes(self):
         cdef Geometry geometry = self.geometry
         sizes = tuple(geometry.sizes)[: geometry.dimensions]
         local = tuple(geometry.local)[: geometry.dimensions] if geometry.has_local else None
+        return f"global_size {sizes} with local_size {local}"
+
+    cdef object geometry_error(self, cl_int code):
         return ArgumentError(
-            f"{self.kernel.caller}: the driver refused global_size {sizes} with local_size {local} "
+            f"{self.kernel.caller}: the driver refused {self.describe_sizes()} "
             f"({describe_error(code, 'clEnqueueNDRangeKernel')}). local_size must divide "
             "global_size, and suit the device's max_work_item_sizes."
+        )
+
+    cdef object resources_error(self):
+        return LaunchResourcesError(
+            f"{self.kernel.caller}: the driver refused {self.describe_sizes()} "
+            f"({describe_error(OUT_OF_RESOURCES, 'clEnqueueNDRangeKernel')}), though memory is "
+            "plentiful. A work-group needs more registers, local memory or images than the device "
+            "has. Reduce the group's size, or the kernel's local memory and private arrays."
         )
 
 

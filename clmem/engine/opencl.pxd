@@ -36,6 +36,7 @@ cdef enum:
     PROFILING_QUEUED = 0x1280
     PROFILING_START = 0x1282
     PROFILING_END = 0x1283
+    OUT_OF_RESOURCES = -5
     FAILED_WAIT_LIST = -14
     INVALID_CONTEXT = -34
     INVALID_QUEUE = -36
@@ -121,10 +122,6 @@ cdef struct Functions:
     cl_int (*EnqueueCopyBuffer)(
         cl_queue, cl_mem, cl_mem, size_t, size_t, size_t, cl_uint, cl_event *, cl_event *
     ) noexcept nogil
-    cl_int (*EnqueueCopyBufferRect)(
-        cl_queue, cl_mem, cl_mem, size_t *, size_t *, size_t *, size_t, size_t, size_t, size_t,
-        cl_uint, cl_event *, cl_event *
-    ) noexcept nogil
     cl_int (*EnqueueCopyBufferToImage)(
         cl_queue, cl_mem, cl_mem, size_t, size_t *, size_t *, cl_uint, cl_event *, cl_event *
     ) noexcept nogil
@@ -150,6 +147,7 @@ cdef Functions api
 # The fields that the engine needs of `devices.Traits`, which explains them.
 cdef struct Traits:
     int64_t alignment
+    int64_t total_memory
     int64_t largest_allocation
     int64_t fill_reach
     bint has_own_memory
@@ -164,6 +162,7 @@ cdef struct Traits:
     bint counts_mappings
     bint counts_commands
     bint limits_constant_blocks
+    bint failure_breaks_order
     bint is_simulator
     int held_status
     double queue_grace
@@ -202,6 +201,8 @@ cdef Memory retain_memory(cl_mem mem)
 @cython.final
 cdef class Event:
     cdef cl_event event
+    # Whether it is a gate that the host has yet to end.
+    cdef bint is_user_event
 
 
 cdef Event retain_event(cl_event event)

@@ -22,7 +22,7 @@ NAMES = tuple(
         GetKernelInfo GetKernelArgInfo GetKernelWorkGroupInfo SetKernelArg SetKernelArgSVMPointer
         RetainEvent ReleaseEvent GetEventInfo GetEventProfilingInfo WaitForEvents SetEventCallback
         EnqueueMarkerWithWaitList EnqueueBarrierWithWaitList EnqueueNDRangeKernel
-        EnqueueFillBuffer EnqueueCopyBuffer EnqueueCopyBufferRect
+        EnqueueFillBuffer EnqueueCopyBuffer
         EnqueueCopyBufferToImage EnqueueCopyImageToBuffer EnqueueReadBuffer EnqueueWriteBuffer
         EnqueueReadBufferRect EnqueueWriteBufferRect EnqueueReadImage EnqueueWriteImage
         EnqueueMapBuffer EnqueueUnmapMemObject

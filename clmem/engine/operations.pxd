@@ -48,9 +48,6 @@ cdef class Operation:
     cdef object event
     # The last that was enqueued. The next one comes after it, even on an out-of-order queue.
     cdef readonly Command command
-    # Rectangles beyond three axes take a command each, which are numbered from 0.
-    cdef Py_ssize_t part
-    cdef Py_ssize_t last_part
 
     cdef begin(self, PoolState state, Queue queue, list gates)
     cdef void follow(self, Command command, bint shares_event) noexcept
@@ -83,4 +80,4 @@ cdef class Fill(Operation):
 
 cdef list gates_of(PoolState state, wait_for, str caller)
 cdef Queue queue_of(Handle handle, wrapper)
-cdef object enqueue_nothing(PoolState state, Queue queue, list gates)
+cdef Operation enqueue_nothing(PoolState state, Queue queue, list gates)

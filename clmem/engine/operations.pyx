@@ -66,7 +66,7 @@ cdef class Operand:
 
 @cython.no_gc
 cdef class Operation:
-    """A checked call that comes down to a command for each part. A subclass gives `enqueue`."""
+    """A checked call that comes down to one command. A subclass gives `enqueue`."""
 
     cdef begin(self, PoolState state, Queue queue, list gates):
         self.state, self.queue, self.gates = state, queue, gates
@@ -152,11 +152,7 @@ cdef class Operation:
         return blocks
 
     cdef enqueue_located(self):
-        self.part = 0
         self.command = self.track()
-        while self.part < self.last_part:
-            self.part += 1
-            self.command = self.track()
 
     cdef Command track(self):
         """Needs the lock. If this raises, nothing is enqueued."""
@@ -168,7 +164,7 @@ cdef class Operation:
             operand = operand.next
         self.enqueue_and_commit(command)
         self.note_uses()
-        if self.shares_event and self.part == self.last_part:
+        if self.shares_event:
             self.event = wrap_event(<size_t>command.event)
         return command
 
@@ -238,13 +234,13 @@ cdef Queue queue_of(Handle handle, wrapper):
     return handle.own_queue if wrapper is None else handle.state.queue_for(wrapper)
 
 
-cdef object enqueue_nothing(PoolState state, Queue queue, list gates):
-    """Return an event for a call that has nothing to do."""
+cdef Operation enqueue_nothing(PoolState state, Queue queue, list gates):
+    """Return a marker with an event, for a call that has nothing to do."""
     cdef Marker marker = Marker.__new__(Marker)
     marker.begin(state, queue, gates)
     marker.shares_event = True
     flush(state, marker.submit())
-    return marker.event
+    return marker
 
 
 cdef list gates_of(PoolState state, wait_for, str caller):
@@ -282,4 +278,6 @@ cdef Event gate_of(PoolState state, cl_event event, str caller):
         code = api.Flush(queue)
         # Intel disowns a queue that the user has dropped, but dropping it has flushed it.
         check(0 if code == INVALID_QUEUE else code, "clFlush")
-    return retain_event(event)
+    cdef Event gate = retain_event(event)
+    gate.is_user_event = status > 0 and queue == NULL
+    return gate

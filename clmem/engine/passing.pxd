@@ -1,3 +1,3 @@
 from .operations cimport Operation
 
-cdef Operation with_temporaries(Operation launch, queue_wrapper, keep)
+cdef Operation with_temporaries(Operation launch, keep)

@@ -9,7 +9,7 @@ from ..errors import ArgumentError
 from ..strides import merged_axes, overlap
 
 
-cdef Operation with_temporaries(Operation launch, queue_wrapper, keep):
+cdef Operation with_temporaries(Operation launch, keep):
     """Return the launch itself, or a sequence that has it between copies to and from temporaries.
 
     A temporary is filled even for an output, of which the kernel may write only a part.
@@ -24,7 +24,7 @@ cdef Operation with_temporaries(Operation launch, queue_wrapper, keep):
     while indirect:
         operand = indirect[0]
         view, subject = operand.handle, operand.subject
-        temporary = temporary_for(view, queue_wrapper)
+        temporary = temporary_for(view, launch.queue)
         fills.append(new_copy(temporary, view, launch.queue, launch.gates, keep, subject))
         alike = [each for each in indirect if are_identical(view, (<Operand>each).handle)]
         is_written = False

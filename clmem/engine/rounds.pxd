@@ -43,9 +43,9 @@ cdef class Round:
 
     cdef start(self, step, bint spreads, item)
     cdef wait_for_sends(self)
-    cdef upload(self, item)
+    cdef upload(self, item, int depth)
     cdef Handle upload_apart(self, array)
-    cdef read(self, value)
+    cdef read(self, value, int depth)
     cdef Read read_handle(self, Handle handle)
     cdef bint may_copy_apart(self, int64_t nbytes) noexcept
     cdef bint another_would_fit(self) noexcept

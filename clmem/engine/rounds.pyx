@@ -3,10 +3,11 @@
 cimport numpy as cnp
 
 from .handles cimport require_alive
+from .host_arrays cimport as_array
 from .layouts cimport layout_like
 from .operations cimport Marker
 from .reads cimport new_read
-from .transfers cimport as_array, is_staged, start_send
+from .transfers cimport is_staged, start_send
 from .waiting cimport flush, wait
 
 import numbers
@@ -20,6 +21,8 @@ cnp.import_array()
 
 # Up to this size, a copy costs less than the wait between two queues does.
 cdef int64_t SMALL = 64 << 10
+# Each level of tuples takes some of the C stack.
+cdef int MOST_NESTING = 100
 # These are passed on as they are, both to a step and from it.
 cdef tuple PLAIN = (type(None), str, np.generic, numbers.Number, os.PathLike)
 cdef str PLAIN_KINDS = "a number, text, a path, None, or a tuple of those"
@@ -65,9 +68,9 @@ cdef class Round:
         cdef PoolState state = self.engine.state
         cdef Marker marker
         try:
-            given = self.upload(item)
+            given = self.upload(item, 0)
             self.outcome = self.read(
-                step(*given) if spreads and isinstance(item, tuple) else step(given)
+                step(*given) if spreads and isinstance(item, tuple) else step(given), 0
             )
             if self.last is None:
                 marker = Marker.__new__(Marker)
@@ -90,10 +93,10 @@ cdef class Round:
         for command in self.sends:
             wait(self.engine.state, <Command>command)
 
-    cdef upload(self, item):
+    cdef upload(self, item, int depth):
         if type(item) is not cnp.ndarray:
             if isinstance(item, tuple):
-                return same_kind(item, [self.upload(member) for member in item])
+                return same_kind(item, [self.upload(member, deeper(depth)) for member in item])
             if isinstance(item, Handle) or isinstance(item, PLAIN):
                 return passed_on(item)
         cdef cnp.ndarray array = as_array(item, "map()")
@@ -127,11 +130,11 @@ cdef class Round:
             see_started(handle.state, command)
         return handle
 
-    cdef read(self, value):
+    cdef read(self, value, int depth):
         if isinstance(value, Handle):
             return self.read_handle(<Handle>value)
         if isinstance(value, tuple):
-            return same_kind(value, [self.read(member) for member in value])
+            return same_kind(value, [self.read(member, deeper(depth)) for member in value])
         if cnp.PyArray_Check(value) or isinstance(value, PLAIN):
             return passed_on(value)
         raise ArgumentError(
@@ -153,7 +156,11 @@ cdef class Round:
             see_started(read.state, read.command)
         if is_ours:
             self.reads.append(read)
-        self.device_bytes += 0 if handle in self.uploads else nbytes
+        for upload in self.uploads:
+            if upload is handle:
+                break
+        else:
+            self.device_bytes += nbytes
         self.pinned_bytes += nbytes
         self.is_large |= nbytes > SMALL
         return read
@@ -198,8 +205,16 @@ cdef see_started(PoolState state, Command command):
 
 
 cdef passed_on(value):
-    # A record is a view of its array, which the source may refill.
+    # A later round may refill an array, or the one of which a record is a view.
+    if cnp.PyArray_Check(value):
+        return value.copy(order="K")
     return value.copy() if isinstance(value, np.void) else value
+
+
+cdef int deeper(int depth) except -1:
+    if depth == MOST_NESTING:
+        raise ArgumentError(f"map() takes tuples that are nested at most {MOST_NESTING} deep.")
+    return depth + 1
 
 
 cdef same_kind(model, list members):

@@ -22,17 +22,15 @@ cdef object copy_in_pool(Handle target, Handle source, queue_wrapper, list gates
     """Copy between handles of one shape and dtype, and return the event."""
     cdef Queue queue = queue_of(target, queue_wrapper)
     if not target.layout.nbytes:
-        return enqueue_nothing(target.state, queue, gates)
-    cdef Handle between = temporary_between(target, source, queue_wrapper)
+        return enqueue_nothing(target.state, queue, gates).event
+    cdef Handle between = temporary_between(target, source, queue)
     cdef Operation copy = plan_copy(target, between, source, queue, gates, keep)
     copy.submit()
     return copy.event
 
 
-cdef Handle temporary_between(Handle target, Handle source, queue_wrapper):
-    if can_copy(target, source):
-        return None
-    return temporary_for(target, queue_wrapper)
+cdef Handle temporary_between(Handle target, Handle source, Queue queue):
+    return None if can_copy(target, source) else temporary_for(target, queue)
 
 
 cdef Operation plan_copy(
@@ -96,7 +94,7 @@ cdef object copy_between_pools(Handle target, Handle source, queue_wrapper, list
     to spill the source meanwhile, so nothing here may wait for them.
     """
     cdef Queue queue = queue_of(target, queue_wrapper)
-    cdef Handle between = temporary_between(target, source, queue_wrapper)
+    cdef Handle between = temporary_between(target, source, queue)
     cdef Hold hold = Hold.__new__(Hold)
     cdef Operation copy = None
     hold.begin(source.state, None, list(gates or ()))

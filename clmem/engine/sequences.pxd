@@ -10,9 +10,7 @@ cdef class Sequence(Operation):
     # How many are enqueued, and how many at the front only fill temporaries.
     cdef Py_ssize_t done
     cdef Py_ssize_t leading
-    # Whether any command beyond those is enqueued.
-    cdef bint has_effect
 
 
 cdef Sequence new_sequence(list fills, list rest)
-cpdef Handle temporary_for(Handle handle, queue_wrapper)
+cpdef Handle temporary_for(Handle handle, queue)

@@ -12,12 +12,12 @@ cdef class Temporary(Handle):
     """Its block returns when the operation that uses it is dropped."""
 
 
-cpdef Handle temporary_for(Handle handle, queue_wrapper):
+cpdef Handle temporary_for(Handle handle, queue):
     """Return new memory with no gaps for the elements of `handle`, by default on its queue."""
     cdef Layout layout = handle.layout
-    queue_wrapper = handle.queue_wrapper if queue_wrapper is None else queue_wrapper
+    queue = handle.queue_wrapper if queue is None else queue
     try:
-        return handle._engine.allocate(Temporary, layout.shape, layout.dtype, queue_wrapper)
+        return handle._engine.allocate(Temporary, layout.shape, layout.dtype, queue)
     except OutOfMemoryError as error:
         error.args = (f"This call needs a temporary for a view or a copy of {layout}. {error}",)
         raise
@@ -40,18 +40,14 @@ cdef class Sequence(Operation):
 
     cdef enqueue_located(self):
         cdef Operation step
-        # After a refusal the temporaries may be stale. But a kernel must not run twice, nor may a
-        # source be read again that is partly overwritten.
-        if not self.has_effect:
+        # After a refusal the temporaries may be stale. But no other step may run twice.
+        if self.done <= self.leading:
             self.done = 0
         while self.done < len(self.steps):
             step = self.steps[self.done]
             step.follow(self.command, self.done == len(self.steps) - 1)
-            try:
-                step.enqueue_located()
-            finally:
-                self.has_effect |= self.done >= self.leading and step.command is not self.command
-                self.command, self.event = step.command, step.event
+            step.enqueue_located()
+            self.command, self.event = step.command, step.event
             self.done += 1
 
 

@@ -1,1 +1,3 @@
-# Only the engine's other compiled modules use this one.
+from collections.abc import Callable
+
+def wait_in_exit_handler(is_done: Callable[[], bool]) -> None: ...

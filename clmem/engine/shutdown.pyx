@@ -1,8 +1,8 @@
 """Keeps the driver from unloading under work in flight, once the interpreter is done with pools.
 
-This runs as the interpreter's own dictionary is cleared: after every exit handler and every
+`Shutdown` runs as the interpreter's own dictionary is cleared: after every exit handler and every
 module's finalizers, and when no daemon thread can make another call. Until then, a pool works as
-ever. Nothing here may need a module, since they are all gone by then.
+ever. Nothing that it calls may need a module, since they are all gone by then.
 """
 
 cimport cython
@@ -24,34 +24,62 @@ cdef double RUNNING_SECONDS = 3.0
 cdef double HELD_BACK_SECONDS = 0.2
 cdef double STEP_SECONDS = 0.002
 
+cdef double seconds_waited = 0
+
 
 cdef bint is_usable(PoolState state) noexcept:
     # A daemon thread that holds a lock is inside the driver, and will never come back.
     return not (state.lock.holder or state.traits.is_simulator)
 
 
+def wait_in_exit_handler(is_done):
+    """Wait for ``is_done()`` while commands are running, out of the time that exit has for them."""
+    global seconds_waited
+    cdef double started = monotonic(), moved_at = started
+    cdef PoolState state
+    while not is_done() and has_time(started, moved_at):
+        for state in list(states):
+            state.lock.acquire()
+            try:
+                moved_at = monotonic() if is_moving(state) else moved_at
+            finally:
+                state.unlock()
+        with nogil:
+            sleep(STEP_SECONDS)
+    seconds_waited += monotonic() - started
+
+
+cdef bint has_time(double started, double moved_at) noexcept:
+    deadline = min(started + RUNNING_SECONDS - seconds_waited, moved_at + HELD_BACK_SECONDS)
+    return monotonic() < deadline
+
+
+cdef bint is_moving(PoolState state) except -1:
+    """Retire what has ended, and return whether there was any, or a command is running."""
+    cdef Py_ssize_t retired = state.tracker.retired
+    if state.traits.is_simulator:
+        return False
+    state.tracker.flush()
+    state.tracker.retire_all()
+    # A marker does not show whether the unseen commands ahead of it are running.
+    if state.tracker.retired > retired or (state.returns.has_lent and state.tracker.is_busy()):
+        return True
+    return state.tracker.is_running(state.traits.held_status)
+
+
 cdef wait_for_commands():
     cdef double started = monotonic(), moved_at = started
-    cdef Py_ssize_t retired
     cdef bint is_busy = True
     cdef PoolState state
     for state in states:
         if state.returns.has_lent and is_usable(state):
             state.returns.fence(True)
-    while is_busy and monotonic() < min(started + RUNNING_SECONDS, moved_at + HELD_BACK_SECONDS):
+    while is_busy and has_time(started, moved_at):
         is_busy = False
         for state in states:
-            if not is_usable(state):
-                continue
-            retired = state.tracker.retired
-            state.tracker.flush()
-            state.tracker.retire_all()
-            # A marker does not show whether the unseen commands ahead of it are running.
-            is_running = state.returns.has_lent and state.tracker.is_busy()
-            is_running = is_running or state.tracker.is_running(state.traits.held_status)
-            if is_running or state.tracker.retired > retired:
-                moved_at = monotonic()
-            is_busy |= state.tracker.is_busy()
+            if is_usable(state):
+                moved_at = monotonic() if is_moving(state) else moved_at
+                is_busy |= state.tracker.is_busy()
         if is_busy:
             sleep(STEP_SECONDS)
 

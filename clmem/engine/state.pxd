@@ -11,6 +11,7 @@ from .ordering cimport DeviceBlock
 from .own_queues cimport OwnQueues
 from .queues cimport Queue
 from .returns cimport Returns
+from .strided cimport StridedKernel
 from .system cimport Lock
 from .tracker cimport Tracker
 
@@ -54,6 +55,8 @@ cdef class PoolState:
     cdef Allocator allocator
     cdef readonly Heap heap
     cdef Copier copier
+    # None until a copy needs it.
+    cdef StridedKernel strided_kernel
     cdef Queue main_queue
     cdef OwnQueues own_queues
     # The reads of streams whose arrays the user has not been given yet. The GIL guards this.

@@ -6,6 +6,7 @@ from .blocks cimport MOST_BYTES
 from .command_log cimport CommandLog
 from .opencl cimport READ_WRITE, address_of, api, check, release_blocking
 from .system cimport is_finalizing, nap, require_unforked, require_usable, wake_worker
+from .tracker cimport release_failed_events
 
 import dataclasses
 import weakref
@@ -46,7 +47,7 @@ cdef class PoolState:
         self.undelivered = set()
         self.cache = Cache(limit, traits.largest_allocation)
         self.inventory = Inventory(self.cache, spills, tracks)
-        self.tracker = Tracker(self.inventory)
+        self.tracker = Tracker(self.inventory, self.traits.failure_breaks_order)
         self.own_queues = OwnQueues(self.tracker, queue)
         self.returns = Returns(self.inventory, self.tracker, self.traits)
         self.allocator = Allocator(self.returns, <size_t>self.context, self.traits, guard)
@@ -87,6 +88,8 @@ cdef class PoolState:
 
     cdef Queue queue_for(self, wrapper):
         """Return what the pool knows about a user's queue. It is known from now on."""
+        if type(wrapper) is Queue:  # The engine's own callers may have that already.
+            return wrapper
         if not isinstance(wrapper, CommandQueue):
             raise ArgumentError(
                 f"queue must be a pyopencl.CommandQueue, not {type(wrapper).__name__}."
@@ -174,6 +177,7 @@ cdef class PoolState:
         self.returns.review_loans()
         self.returns.forget_dropped_queues()
         self.heap.continue_trim()
+        release_failed_events()
 
     cdef drain(self):
         self.lock.acquire()
@@ -232,6 +236,7 @@ cdef class PoolState:
             return False
         if self in states:
             states.remove(self)
+            self.strided_kernel = None
             self.returns.forget_all_queues()
             self.tracker.release_queues(self.traits.queue_grace)
             release_blocking(api.ReleaseContext, self.context)

@@ -13,6 +13,7 @@ cdef struct WaitList:
 
 
 cdef object failure_error(str failure)
+cdef release_failed_events()
 
 
 @cython.final
@@ -22,6 +23,9 @@ cdef class Tracker:
     cdef list queues
     # Commands in flight that wait for a caller's events, which may fail at any time.
     cdef set gated
+    # Those of them that wait for a user event, which is how a failure usually starts.
+    cdef set user_gated
+    cdef bint failure_breaks_order
     # Objects to drop once no lock is held.
     cdef list trash
     cdef str unreported_failure
@@ -33,6 +37,9 @@ cdef class Tracker:
 
     cdef WaitList prepare(self, Command command, Command previous) except *
     cdef WaitList wait_list(self, Command command, list after) except *
+    cdef check_waits(self, Command command, list after)
+    cdef Command mark(self, Queue queue)
+    cdef mark_unseen(self, Queue queue)
     cdef Queue add_queue(self, Queue queue)
     cdef remove_queue(self, Queue queue)
     cdef release_queues(self, double grace)
@@ -50,11 +57,14 @@ cdef class Tracker:
     cdef bint retire_up_to(self, Command command) except -1
     cdef bint retire_through(self, Command command) except -1
     cdef end(self, Command command, cl_int status)
+    cdef bint is_independent(self, Command command) except -1
     cdef let_go(self, Command command, str failure)
     cdef str take_failure(self)
 
     cdef bint is_busy(self) noexcept
     cdef list unfinished(self)
     cdef bint is_failing(self, DeviceBlock block) except -1
+    cdef bint is_stuck_after_failure(self, Queue queue) except -1
+    cdef bint is_order_at_risk(self) except -1
     cdef set gated_queues(self)
     cdef bint is_running(self, int held_status) except -1

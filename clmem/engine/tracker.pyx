@@ -1,19 +1,26 @@
-"""Puts commands behind those that they depend on, and retires them when they end."""
+"""Puts commands behind those that they depend on, and retires them when they end.
+
+On PoCL a command fails as soon as an event in its wait list does, and its in-order queue then
+forgets the commands ahead of it, which may still be running. Where a failure may break the order
+in this way, each command also waits for the newest one on its queue that has not failed.
+"""
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.time cimport monotonic
 
 from .opencl cimport (
     api,
     check,
     describe_status,
     enqueue_marker,
+    retain_event,
     set_callback,
     status_of,
     synchronize,
 )
 from .queues cimport new_command
-from .system cimport wake_worker, worker_signal
+from .system cimport wake_worker, worker_signal, yield_processor
 
 from ..errors import DeviceError
 
@@ -21,6 +28,12 @@ from ..errors import DeviceError
 cdef Py_ssize_t LOOKAHEAD = 16
 # A device that keeps up with the host has finished all but this many of its commands.
 cdef Py_ssize_t LAG = 8
+# An idle queue answers a marker within this time, even on a busy machine.
+cdef double IDLE_MARKER_SECONDS = 0.005
+
+# The events of failed commands, each with its gates. PoCL 3.1 aborts if one is freed while a gate
+# is open, and a gate may outlive any pool. The GIL guards this.
+cdef list failed_events = []
 
 
 cdef object failure_error(str failure):
@@ -28,6 +41,37 @@ cdef object failure_error(str failure):
         f"A command failed with {failure}, so what it and the commands after it wrote is lost. "
         "Release those buffers and allocate new ones."
     )
+
+
+cdef bint has_open_gate(list gates) except -1:
+    for gate in gates:
+        if status_of((<Event>gate).event) > 0:
+            return True
+    return False
+
+
+cdef bint has_user_event(list gates) except -1:
+    for gate in gates or ():
+        if (<Event>gate).is_user_event:
+            return True
+    return False
+
+
+cdef release_failed_events():
+    for entry in failed_events[:] if failed_events else ():
+        if not has_open_gate(entry[1]) and entry in failed_events:
+            failed_events.remove(entry)
+
+
+cdef Command newest_unfailed(Queue queue):
+    """Return the last command of an in-order queue that has not failed, unless that has ended."""
+    cdef Command command = queue.last
+    while command is not None:
+        status = status_of(command.event)
+        if status >= 0:
+            return command if status else None
+        command = None if command.previous == NULL else <Command>command.previous
+    return None
 
 
 cdef list foremost(Queue queue):
@@ -44,8 +88,9 @@ cdef list foremost(Queue queue):
 cdef class Tracker:
     """Every method needs the pool's lock. A command takes `prepare`, the driver, then `commit`."""
 
-    def __init__(self, Inventory inventory):
-        self.inventory, self.queues, self.gated, self.trash = inventory, [], set(), []
+    def __init__(self, Inventory inventory, bint failure_breaks_order):
+        self.inventory, self.queues, self.trash = inventory, [], []
+        self.gated, self.user_gated, self.failure_breaks_order = set(), set(), failure_breaks_order
 
     def __dealloc__(self):
         PyMem_Free(self.wait_events)
@@ -83,12 +128,43 @@ cdef class Tracker:
         return waits
 
     cdef WaitList wait_list(self, Command command, list after) except *:
+        cdef Queue queue = command.queue
+        cdef Command earlier, ahead = None
+        cdef WaitList waits = WaitList(0, NULL)
+        cdef Py_ssize_t room = 0
+        cdef bint restates_order = queue.in_order and self.failure_breaks_order
+        if after is not None or command.gates is not None:
+            if restates_order and (self.user_gated or has_user_event(command.gates)):
+                self.mark_unseen(queue)
+            self.check_waits(command, after)
+            room = len(command.after or ()) + len(command.gates or ())
+        if restates_order:
+            ahead = newest_unfailed(queue)
+        if not room and ahead is None:
+            return waits
+        self.reserve(room + 1)
+        waits.events = self.wait_events
+        if ahead is not None:
+            waits.events[0], waits.count = ahead.event, 1
+        for gate in command.gates or ():
+            waits.events[waits.count] = (<Event>gate).event
+            waits.count += 1
+        for earlier in command.after or ():
+            # A wait on an event that its own queue has not been told to start may never end.
+            if earlier.queue is not queue:
+                earlier.queue.flush()
+            waits.events[waits.count] = earlier.event
+            waits.count += 1
+        return waits
+
+    cdef check_waits(self, Command command, list after):
+        """Give the command those of `after` that are unfinished. Raise if any wait has failed.
+
+        PoCL hangs on a wait list that holds a failed event.
+        """
         cdef Command earlier
         cdef cl_int status
-        if after is None and command.gates is None:
-            return WaitList(0, NULL)
         for earlier in after or ():
-            # PoCL hangs on a wait list that holds a failed event.
             if not self.retire_through(earlier):
                 status = earlier.failed_status()
                 if status:
@@ -99,21 +175,6 @@ cdef class Tracker:
             if status < 0:
                 raise failure_error(describe_status(status))
         command.after = [earlier for earlier in after or () if earlier.event != NULL] or None
-        cdef Py_ssize_t room = len(command.after or ()) + len(command.gates or ())
-        self.reserve(room)
-        cdef WaitList waits = WaitList(0, NULL)
-        if room:
-            waits.events = self.wait_events
-        for gate in command.gates or ():
-            waits.events[waits.count] = (<Event>gate).event
-            waits.count += 1
-        for earlier in command.after or ():
-            # A wait on an event that its own queue has not been told to start may never end.
-            if earlier.queue is not command.queue:
-                earlier.queue.flush()
-            waits.events[waits.count] = earlier.event
-            waits.count += 1
-        return waits
 
     cdef reserve(self, Py_ssize_t room):
         if room > self.wait_room:
@@ -132,15 +193,31 @@ cdef class Tracker:
             (<DeviceBlock>command.blocks[index]).note_write(command)
         if command.gates is not None:
             self.gated.add(command)
+            if has_user_event(command.gates):
+                self.user_gated.add(command)
         wake_worker()
+
+    cdef Command mark(self, Queue queue):
+        """Enqueue a marker behind all that is on the queue, seen or not."""
+        cdef Command marker = new_command(queue, None)
+        cdef WaitList waits = self.wait_list(marker, None)
+        enqueue_marker(queue.queue, waits.count, waits.events, &marker.event)
+        self.commit(marker)
+        return marker
+
+    cdef mark_unseen(self, Queue queue):
+        """Enqueue a marker to stand for other code's commands, should the next command fail."""
+        cdef bint seems_idle = newest_unfailed(queue) is None
+        cdef Command marker = self.mark(queue)
+        cdef double deadline = monotonic() + IDLE_MARKER_SECONDS
+        # PoCL crashes if a command fails just as the one ahead of it ends. On an idle queue the
+        # marker would end just as this call returns, which is when a caller may fail its event.
+        while seems_idle and status_of(marker.event) > 0 and monotonic() < deadline:
+            yield_processor()
 
     cdef Command fence(self, Queue queue, list blocks):
         """Count all that is on the queue so far as a use of `blocks`, which writers wait for."""
-        cdef Command marker = queue.last_marker
-        if marker is None:
-            marker = new_command(queue, None)
-            enqueue_marker(queue.queue, 0, NULL, &marker.event)
-            self.commit(marker)
+        cdef Command marker = self.mark(queue) if queue.last_marker is None else queue.last_marker
         if marker.event != NULL:
             for block in blocks:
                 marker.add_block(block, False)
@@ -162,7 +239,7 @@ cdef class Tracker:
         for block in blocks:
             after = (<DeviceBlock>block).add_dependencies(after, queue, True)
         cdef WaitList waits = self.wait_list(barrier, after)
-        if waits.count:
+        if barrier.after is not None:
             check(
                 api.EnqueueBarrierWithWaitList(
                     queue.queue, waits.count, waits.events, &barrier.event
@@ -235,20 +312,27 @@ cdef class Tracker:
         cdef Queue queue = command.queue
         cdef Command member = queue.first
         cdef Py_ssize_t count = 0
-        if command.event == NULL or not queue.in_order or self.has_failed:
+        if command.event == NULL or not queue.in_order:
             return self.retire_through(command)
         status = status_of(command.event)
         if status:
             return status < 0 and self.retire_through(command)
         self.reserve(queue.count)
-        # Those with wait lists are asked about what they waited for as well.
-        while member is not command.next and member.gates is None and member.after is None:
+        while member is not command.next and self.is_independent(member):
             self.wait_events[count] = member.event
             count, member = count + 1, member.next
         if member is command.next and not synchronize(count, self.wait_events):
             for _ in range(count):
                 self.let_go(queue.first, None)
         return command.event == NULL or self.retire_through(command)
+
+    cdef bint is_independent(self, Command command) except -1:
+        """Return whether the command's own event tells all about whether it has failed."""
+        if self.has_failed:
+            for block in command.blocks:
+                if (<DeviceBlock>block).failure is not None:
+                    return False
+        return command.gates is None and command.after is None
 
     cdef bint retire_through(self, Command command) except -1:
         """Retire `command` if it has ended, after what it waited for. Return whether it is."""
@@ -291,6 +375,8 @@ cdef class Tracker:
             for block in blocks:
                 failure = failure or block.failure
         if failure is not None:
+            if command.gates is not None and has_open_gate(command.gates):
+                failed_events.append((retain_event(command.event), command.gates))
             self.has_failed, self.unreported_failure = True, failure
             for index in range(len(blocks)):
                 (<DeviceBlock>blocks[index]).note_failure(failure, index < command.write_count)
@@ -301,6 +387,7 @@ cdef class Tracker:
         cdef DeviceBlock block
         if command.gates is not None:
             self.gated.discard(command)
+            self.user_gated.discard(command)
         command.retire(failure, self.trash)
         self.retired += 1
         for block in blocks:
@@ -338,14 +425,40 @@ cdef class Tracker:
                     return True
         return False
 
+    cdef bint is_stuck_after_failure(self, Queue queue) except -1:
+        """Return whether there is a failure to report, and the queue waits for a user event."""
+        cdef Command command
+        cdef bint is_stuck = False
+        cdef cl_int status = 0
+        if not self.user_gated:
+            return False
+        self.retire(queue)
+        if queue.in_order and queue.first not in self.user_gated:
+            return False
+        for command in self.user_gated:
+            is_stuck |= command.queue is queue and has_open_gate(command.gates)
+            status = status or command.failed_status()
+        if is_stuck and status and self.unreported_failure is None:
+            self.unreported_failure = describe_status(status)
+        return is_stuck and self.unreported_failure is not None
+
+    cdef bint is_order_at_risk(self) except -1:
+        """Return whether other code's next command might overtake those on its in-order queue."""
+        cdef Queue queue
+        if not self.failure_breaks_order:
+            return False
+        for queue in self.queues:
+            if queue.count and queue.in_order and status_of(queue.last.event) < 0:
+                return True
+        return bool(self.user_gated)
+
     cdef set gated_queues(self):
         """Return the queues with a command that waits for a caller's unfinished event."""
         cdef set queues = set()
         cdef Command command
         for command in self.gated:
-            for gate in command.gates:
-                if command.queue not in queues and status_of((<Event>gate).event) > 0:
-                    queues.add(command.queue)
+            if command.queue not in queues and has_open_gate(command.gates):
+                queues.add(command.queue)
         return queues
 
     cdef bint is_running(self, int held_status) except -1:

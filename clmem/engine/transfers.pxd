@@ -8,7 +8,6 @@ from .ordering cimport DeviceBlock
 from .queues cimport Command, Queue
 from .state cimport PoolState
 
-cpdef cnp.ndarray as_array(value, str caller, dtype=*)
 cdef bint is_staged(PoolState state, cnp.ndarray array) except -1
 cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates)
 cdef Command start_send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates)

@@ -1,5 +1,1 @@
-from typing import Any
-
-from numpy.typing import DTypeLike, NDArray
-
-def as_array(value: object, caller: str, dtype: DTypeLike | None = None) -> NDArray[Any]: ...
+# Only the engine's other compiled modules use this one.

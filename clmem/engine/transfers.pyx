@@ -4,21 +4,20 @@ cimport cython
 cimport numpy as cnp
 
 from .allocator cimport ImageType
+from .device_copy cimport new_copy
+from .events cimport copy_event
 from .heap cimport PinnedRange, range_of
-from .opencl cimport api, check, cl_event, cl_int
+from .opencl cimport api, check, cl_event, cl_int, cl_mem, cl_queue
 from .operations cimport Operand, Operation, enqueue_nothing
 from .pinning cimport allocate_pinned
 from .queues cimport new_command
-from .rectangles cimport Rectangles, Side, rectangles_between
+from .rectangles cimport Rectangle, find_rectangle
+from .sequences cimport temporary_for
 from .system cimport enter_driver, leave_driver
 from .tracker cimport WaitList
-from .waiting cimport flush, wait
+from .waiting cimport flush, wait, wait_until_retired
 
 import numpy as np
-import pyopencl as cl
-from pyopencl.array import Array
-
-from ..errors import ArgumentError
 
 cnp.import_array()
 cdef object empty = np.empty
@@ -37,22 +36,6 @@ cdef int64_t WINDOW = 64 << 20
 cdef int64_t MOST_IN_FLIGHT = 128 << 20
 
 
-cpdef cnp.ndarray as_array(value, str caller, dtype=None):
-    if type(value) is cnp.ndarray and dtype is None:
-        return value
-    # NumPy would take device memory for a sequence, and fetch it item by item.
-    if isinstance(value, (Handle, Array, cl.MemoryObjectHolder)):
-        raise ArgumentError(
-            f"{caller} needs an array on the host, not the device's {type(value).__name__}. "
-            "Pass device memory to run() as it is, and copy it with copy_from()."
-        )
-    try:
-        return np.asarray(value, dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        wanted = "a NumPy array" if dtype is None else "values that convert to its dtype"
-        raise ArgumentError(f"{caller} needs {wanted}: {error}") from None
-
-
 @cython.no_gc
 @cython.final
 @cython.internal
@@ -69,7 +52,7 @@ cdef class Transfer(Operation):
     cdef object array
     # Of a handle that is not linear: one of the two.
     cdef ImageType image
-    cdef Rectangles rectangles
+    cdef Rectangle rectangle
 
     cdef set_array(self, cnp.ndarray array, int64_t at, int64_t nbytes):
         # Holding only a pinned array's range lets its heap see it as pending once it is dropped.
@@ -88,55 +71,49 @@ cdef class Transfer(Operation):
         return self.submit()
 
     cdef bint overwrites(self, Operand operand) noexcept:
-        return self.to_device and self.nbytes == operand.layout.nbytes and not self.last_part
+        is_whole = self.nbytes == operand.layout.nbytes and not operand.handle.is_strided()
+        return self.to_device and is_whole
 
     cdef tuple label(self):
-        nbytes = self.nbytes if self.rectangles is None else self.rectangles.bytes_of_each()
         if self.first.handle is None:
-            return "spill", "restore" if self.to_device else "spill", nbytes
-        return "copy", "write" if self.to_device else "read", nbytes
+            return "spill", "restore" if self.to_device else "spill", self.nbytes
+        return "copy", "write" if self.to_device else "read", self.nbytes
 
     cdef enqueue(self, Command command, WaitList waits):
-        cdef Side device, host
         cdef cl_int code
-        device.start, host.start, device.row_pitch = self.first.start + self.at, 0, 0
-        if self.rectangles is not None:
-            device = self.rectangles.side(0, device.start, self.part)
-            host = self.rectangles.side(1, 0, self.part)
+        cdef size_t start = self.first.start + self.at
+        cdef cl_mem mem = self.first.mem
+        cdef cl_queue queue = self.queue.queue
         if self.pinned is None and self.nbytes > SMALL and self.state.traits.has_own_memory:
             # NVIDIA waits here for the running kernel, and then for much of the copy.
             self.state.lock.resume_collector()
             enter_driver()
             with nogil:
-                code = self.call_driver(&device, &host, waits, &command.event)
+                code = self.call_driver(queue, mem, start, waits, &command.event)
                 leave_driver()
             self.state.lock.pause_collector()
         else:
-            code = self.call_driver(&device, &host, waits, &command.event)
+            code = self.call_driver(queue, mem, start, waits, &command.event)
         check(code, "clEnqueueWriteBuffer" if self.to_device else "clEnqueueReadBuffer")
         command.hold(self.array, self.pinned)
 
+    @cython.nonecheck(False)
     cdef cl_int call_driver(
-        self, Side *device, Side *host, WaitList waits, cl_event *event
+        self, cl_queue queue, cl_mem mem, size_t start, WaitList waits, cl_event *event
     ) noexcept nogil:
-        cdef size_t[3] zero = [0, 0, 0], region
-        cdef char *address = self.host + host.start
+        cdef size_t[3] zero = [0, 0, 0], origin = [start, 0, 0], region
         if self.image is not None:
             self.image.measure(region)
             return (api.EnqueueWriteImage if self.to_device else api.EnqueueReadImage)(
-                self.queue.queue, self.first.mem, False, zero, region, 0, 0, address,
-                waits.count, waits.events, event,
+                queue, mem, False, zero, region, 0, 0, self.host, waits.count, waits.events, event
             )
-        if device.row_pitch:
+        if self.rectangle.row_pitch:
             return (api.EnqueueWriteBufferRect if self.to_device else api.EnqueueReadBufferRect)(
-                self.queue.queue, self.first.mem, False, device.origin, zero,
-                self.rectangles.region, device.row_pitch, device.slice_pitch, host.row_pitch,
-                host.slice_pitch, address, waits.count, waits.events, event,
+                queue, mem, False, origin, zero, self.rectangle.region, self.rectangle.row_pitch,
+                self.rectangle.slice_pitch, 0, 0, self.host, waits.count, waits.events, event,
             )
         return (api.EnqueueWriteBuffer if self.to_device else api.EnqueueReadBuffer)(
-            self.queue.queue, self.first.mem, False, device.start,
-            self.nbytes if self.rectangles is None else self.rectangles.region[0], address,
-            waits.count, waits.events, event,
+            queue, mem, False, start, self.nbytes, self.host, waits.count, waits.events, event
         )
 
 
@@ -146,9 +123,22 @@ cdef Transfer new_transfer(Handle handle, Layout layout, Queue queue, list gates
     transfer.use(handle, layout, to_device, "")
     transfer.to_device, transfer.image = to_device, handle.image
     if handle.strides is not None:
-        transfer.rectangles = rectangles_between(layout, handle.strides, None)
-        transfer.last_part = transfer.rectangles.count - 1
+        find_rectangle(&transfer.rectangle, handle)
     return transfer
+
+
+cdef bint needs_temporary(Handle handle) except -1:
+    cdef Rectangle rectangle
+    return handle.strides is not None and not find_rectangle(&rectangle, handle)
+
+
+cdef Handle gathered(Handle handle, Queue queue, list gates):
+    """Return the handle if the driver can read it as it lies, else a temporary of its elements."""
+    if not needs_temporary(handle):
+        return handle
+    cdef Handle packed = temporary_for(handle, queue)
+    new_copy(packed, handle, queue, gates, None, "").submit()
+    return packed
 
 
 cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates):
@@ -165,6 +155,8 @@ cdef Command start_send(Handle handle, Layout layout, Queue queue, cnp.ndarray a
     cdef int64_t window = WINDOW if handle.is_linear() else nbytes
     if not nbytes:
         return None
+    if needs_temporary(handle):
+        return start_scatter(handle, queue, array, gates)
     cdef Transfer transfer = new_transfer(handle, layout, queue, gates, True)
     if not cnp.PyArray_IS_C_CONTIGUOUS(array):
         array = cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
@@ -172,6 +164,20 @@ cdef Command start_send(Handle handle, Layout layout, Queue queue, cnp.ndarray a
     while stages and at < nbytes and stage(transfer, array, at, min(window, nbytes - at)):
         at += window
     return transfer.of_array(array, at, nbytes - at) if at < nbytes else None
+
+
+cdef Command start_scatter(Handle view, Queue queue, cnp.ndarray array, list gates):
+    """The same as `start_send`, through a temporary."""
+    cdef Handle packed = temporary_for(view, queue)
+    cdef Operation scatter = new_copy(view, packed, queue, None, None, "")
+    cdef Command command = start_send(packed, packed.layout, queue, array, gates)
+    try:
+        scatter.submit()
+    except Exception:
+        if command is not None:  # The array is the caller's again even so.
+            wait_until_retired(view.state, command, False)
+        raise
+    return command
 
 
 cdef bint is_staged(PoolState state, cnp.ndarray array) except -1:
@@ -272,16 +278,30 @@ cdef object start_transfer(
 ):
     """Start a copy from or to a checked, contiguous array, and return its event."""
     if not layout.nbytes:
-        return enqueue_nothing(handle.state, queue, gates)
-    cdef Transfer transfer = new_transfer(handle, layout, queue, gates, to_device)
-    transfer.shares_event = True
-    flush(handle.state, transfer.of_array(array, 0, layout.nbytes))
-    return transfer.event
+        return copy_event(enqueue_nothing(handle.state, queue, gates))
+    cdef Handle packed = handle
+    cdef Operation scatter = None
+    if not to_device:
+        packed = gathered(handle, queue, gates)
+    elif needs_temporary(handle):
+        packed = temporary_for(handle, queue)
+        scatter = new_copy(handle, packed, queue, None, None, "")
+    layout = layout if packed is handle else packed.layout
+    cdef Transfer transfer = new_transfer(packed, layout, queue, gates, to_device)
+    cdef Operation last = transfer if scatter is None else scatter
+    last.shares_event = True
+    transfer.of_array(array, 0, layout.nbytes)
+    if scatter is not None:
+        scatter.submit()
+    flush(handle.state, last.command)
+    return copy_event(last)
 
 
 cdef Command start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
     assert cnp.PyArray_IS_C_CONTIGUOUS(out) and cnp.PyArray_NBYTES(out) == layout.nbytes
-    return new_transfer(handle, layout, queue, gates, False).of_array(out, 0, layout.nbytes)
+    cdef Handle source = gathered(handle, queue, gates)
+    layout = layout if source is handle else source.layout
+    return new_transfer(source, layout, queue, gates, False).of_array(out, 0, layout.nbytes)
 
 
 cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbytes, bint to_device):

@@ -22,6 +22,6 @@ cdef class EventWaiter:
 
 cdef EventWaiter new_waiter(cl_event event, Traits *traits)
 cdef flush(PoolState state, Command command)
-cdef wait_until_retired(PoolState state, Command command, bint raises)
+cdef wait_until_retired(PoolState state, Command command, bint raises, bint gives_up=*)
 cdef wait(PoolState state, Command command)
-cdef wait_for_all(PoolState state)
+cdef wait_for_all(PoolState state, bint gives_up=*)

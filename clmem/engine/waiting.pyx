@@ -98,7 +98,7 @@ cdef spin(PoolState state, Command command, double deadline):
         pass
 
 
-cdef wait_until_retired(PoolState state, Command command, bint raises):
+cdef wait_until_retired(PoolState state, Command command, bint raises, bint gives_up=False):
     cdef double deadline = 0 if state.traits.is_cpu else monotonic() + GIL_HELD_SECONDS
     cdef EventWaiter waiter = None
     cdef Command previous
@@ -114,6 +114,8 @@ cdef wait_until_retired(PoolState state, Command command, bint raises):
                 spin(state, previous, deadline)
             spin(state, command, deadline)
             deadline = 0
+            if gives_up and state.tracker.is_stuck_after_failure(command.queue):
+                return
             if command.event == NULL:
                 return
             command.queue.flush()
@@ -137,8 +139,12 @@ cdef wait(PoolState state, Command command):
         raise failure_error(command.failure)
 
 
-cdef wait_for_all(PoolState state):
-    """Wait for the commands enqueued so far, whether they succeed or fail."""
+cdef wait_for_all(PoolState state, bint gives_up=False):
+    """Wait for the commands enqueued so far, whether they succeed or fail.
+
+    If it `gives_up`, a failure ends the wait for user events. Their caller may not set them before
+    it has heard of the failure, and only some drivers fail the commands that are behind one.
+    """
     state.lock.acquire()
     try:
         state.catch_up()
@@ -147,4 +153,4 @@ cdef wait_for_all(PoolState state):
     finally:
         state.unlock()
     for command in commands:
-        wait_until_retired(state, command, False)
+        wait_until_retired(state, command, False, gives_up)

@@ -10,7 +10,9 @@ import contextlib
 import math
 import sys
 import threading
+import traceback
 from collections.abc import Callable
+from functools import partial
 
 from . import futures
 from .chores import needs_polling, visit
@@ -28,6 +30,8 @@ _lock = threading.RLock()
 _thread: threading.Thread | None = None
 # Each writes the news of one recording, and returns whether it still waits for a command.
 _writers: list[Callable[[], bool]] = []
+# An error may recur at every visit, so each kind is shown once.
+_shown_errors: set[type[BaseException]] = set()
 
 
 def add_writer(write: Callable[[], bool]) -> None:
@@ -76,7 +80,7 @@ def _run(starter: int) -> None:
         # Asked first, so that a visit follows the last command, whichever thread retires it.
         is_polling = any(map(needs_polling, pool_states()))
         has_chores = _visit_all()
-        futures.complete_ended()
+        has_chores |= _try(partial(futures.complete_ended, waits=False))
         with _lock:
             if not (pool_states() or futures.outstanding or _writers):
                 _thread = None
@@ -90,5 +94,18 @@ def _run(starter: int) -> None:
 
 
 def _visit_all() -> bool:
-    has_chores = [visit(state) for state in pool_states()]
-    return any(has_chores + [write() for write in list(_writers)])
+    has_chores = [_try(partial(visit, state)) for state in pool_states()]
+    return any(has_chores + [_try(write) for write in list(_writers)])
+
+
+def _try(chore: Callable[[], object]) -> bool:
+    """Return whether to come back to it. An error in one pool must not end the others' service."""
+    try:
+        return bool(chore())
+    except BaseException as error:
+        if type(error) not in _shown_errors:
+            _shown_errors.add(type(error))
+            with contextlib.suppress(Exception):  # There may be no stderr.
+                print("clmem's background thread carries on after this error:", file=sys.stderr)
+                traceback.print_exc()
+        return True

@@ -12,9 +12,9 @@ from ..engine import books
 from ..engine.handles import Handle
 from ..engine.loans import loan_at, plain_flags, second_wrapper
 from ..memory.lending import LentBuffer
+from ..private import IMAGE_MAKER
 from .patches import Patches
 from .plain import PlainBuffer
-from .private import IMAGE_MAKER
 from .tally import IMAGES, left_to_driver
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pyopencl.array import Array
 
+from ..private import place_of_array
 from .patches import Patches
 from .pools import Pools
-from .private import place_of_array
 
 
 def serve_arrays(patches: Patches, pools: Pools) -> None:

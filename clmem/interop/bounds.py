@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..memory.lending import LentBuffer
-from .private import invalid_value
+from ..private import invalid_value
 
 # Each buffer, and the offset past the last byte that the command uses of it.
 _Ends = list[tuple[Any, int]]

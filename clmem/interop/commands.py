@@ -12,9 +12,9 @@ import pyopencl as cl
 
 from ..devices.unpooled import TrialQueue
 from ..diagnostics.chrome_trace import Label
+from ..private import enqueue_functions
 from .bounds import host_bytes
 from .patches import Patches
-from .private import enqueue_functions
 
 Listener = Callable[[cl.Event, cl.CommandQueue, Label, float], None]
 # Returns an argument of the call, given its position and its name.

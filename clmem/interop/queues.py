@@ -7,10 +7,10 @@ import functools
 import pyopencl as cl
 
 from ..engine.unchanged import Enqueue
+from ..private import enqueue_functions
 from .bounds import bounded
 from .patches import Patches
 from .pools import Pools
-from .private import enqueue_functions
 
 
 def watch_queues(patches: Patches, pools: Pools) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from types import EllipsisType
@@ -33,7 +32,7 @@ class Buffer(Fillable):
 
     @clears_frames
     def resize(self, shape: Shape, *, preserve: bool = True) -> None:
-        """Change the shape in place. Keeps the leading bytes if `preserve`, and kills views."""
+        """Change the shape in place. Keeps the bytes and adds zeros if `preserve`. Kills views."""
         resize(self._engine, self, shape, preserve)
 
     def borrow(
@@ -42,16 +41,21 @@ class Buffer(Fillable):
         """Give a ``pyopencl.array.Array`` of the elements. The block is one write on `queue`."""
         return borrowing.borrow(self._engine, self, queue)
 
-    @clears_frames
     def reshape(self, *shape: Shape) -> Buffer:
-        """Return a view of another shape, with at most one -1. Like NumPy, copy if it must."""
+        """Return a view of another shape, with at most one -1. It never copies."""
         extents = integers(shape[0] if len(shape) == 1 else shape) if shape else None
         if extents is None:
             raise ArgumentError(f"reshape() needs integers, or one tuple of them, not {shape!r}.")
         old, strides, itemsize = geometry_of(self)
         new = completed_shape(old, extents)
         kept = reshaped_strides(old, strides, itemsize, new)
-        return view_of(View, self.copy() if kept is None else self, 0, new, self.dtype, kept)
+        if kept is None:
+            raise ArgumentError(
+                f"reshape(): no view of shape {new} has the elements of this view of shape {old}. "
+                "Use .copy().reshape(...), whose writes don't reach the parent. "
+                "A kernel takes the view as it is, and sees it flat."
+            )
+        return view_of(View, self, 0, new, self.dtype, kept)
 
     def view(self, dtype: DTypeLike) -> Buffer:
         """Return a view of the same bytes as another dtype. The last axis grows or shrinks."""
@@ -81,7 +85,7 @@ class Buffer(Fillable):
         return self.read().item()
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Buffer:
-        """Return a view. The index is of integers, slices of step 1 and ``...``."""
+        """Return a view. The index is of integers, slices and ``...``."""
         return indexed(View, self, index)
 
     @clears_frames
@@ -107,7 +111,15 @@ class Buffer(Fillable):
         raise ArgumentError("A buffer's values are on the device. Use `value in buffer.read()`.")
 
     def __bool__(self) -> bool:
+        if self.size == 1:
+            raise ArgumentError("This element is on the device. Test its item(), which waits.")
         return True
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
 
 
 class View(Buffer):
@@ -117,11 +129,3 @@ class View(Buffer):
 
     def resize(self, shape: Shape, *, preserve: bool = True) -> None:
         raise ArgumentError("A view cannot be resized. Resize its parent, or take another slice.")
-
-    def __eq__(self, other: object) -> bool:
-        # Otherwise `while flags[0] != 0` would never end.
-        if not self.shape and isinstance(other, numbers.Number):
-            raise ArgumentError("This element is on the device. Compare its item(), or read() it.")
-        return self is other or NotImplemented
-
-    __hash__ = Buffer.__hash__

@@ -89,10 +89,7 @@ def _from_array(
         host = _host_array(engine, target)
         foreign.read(array, memory, host)
         return engine.transfer(target, host, queue, gates, True)
-    gates += engine.checked_events(array.events, _SOURCE)
-    if array.queue is not None:
-        # Not every command on an array is among its events.
-        gates.append(cl.enqueue_marker(array.queue))
+    gates += foreign.events_before(engine, array, queue or target.queue, _SOURCE)
     strides = tuple(map(int, array.strides))
     source = foreign_array(engine, memory, array.offset, array.shape, array.dtype, strides)
     event = engine.copy(target, source, queue, gates, keep)

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from ..engine.core import Engine
-from ..engine.handles import Handle, extent_of, is_strided, root_of, view_of
+from ..engine.handles import Handle, extent_of, is_strided, view_of
 from ..engine.host_copies import is_written_on_host
 from ..engine.indexing import indexed
 from ..engine.sequences import temporary_for
@@ -17,8 +17,6 @@ from ..engine.sequences import temporary_for
 H = TypeVar("H", bound=Handle)
 
 _SEED = 16 << 10
-# A strided view is filled from a temporary of up to this size, or of one item of its first axis.
-_PIECE = 16 << 20
 
 
 def fill(
@@ -32,7 +30,11 @@ def fill(
     if engine.fill(handle, pattern, queue, wait_for):
         return
     if is_strided(handle):
-        _fill_strided(engine, handle, pattern, queue, wait_for)
+        # OpenCL's fill leaves no gaps. So one element is filled, and copied to all.
+        with temporary_for(indexed(Handle, handle, (0,) * handle.ndim), queue) as element:
+            fill(engine, element, pattern, None, wait_for)
+            repeated = view_of(Handle, element, 0, handle.shape, handle.dtype, (0,) * handle.ndim)
+            engine.copy(handle, repeated, element.queue, None)
         return
     if len(set(pattern)) == 1 and engine.fill(handle, pattern[:1], queue, wait_for):
         return
@@ -43,9 +45,9 @@ def fill(
     nbytes = extent_of(handle)
     if is_written_on_host(handle):
         # In parts, its old contents would have to come back first.
-        element = np.frombuffer(pattern, f"V{len(pattern)}")
-        whole = view_of(Handle, handle, 0, nbytes // len(pattern), element.dtype)
-        engine.write(whole, np.broadcast_to(element, whole.shape), queue, wait_for)
+        value = np.frombuffer(pattern, f"V{len(pattern)}")
+        whole = view_of(Handle, handle, 0, nbytes // len(pattern), value.dtype)
+        engine.write(whole, np.broadcast_to(value, whole.shape), queue, wait_for)
         return
     # Where the driver's fill won't do, the first elements are written and then doubled.
     seed = np.frombuffer((pattern * -(-_SEED // len(pattern)))[:nbytes], np.uint8)
@@ -56,24 +58,6 @@ def fill(
         # Not check mode's copy, to which its own poison counts as never written.
         Engine.copy(engine, part(done, step), part(0, step), queue, None)
         done *= 2
-
-
-def _fill_strided(
-    engine: Engine,
-    view: Handle,
-    pattern: bytes,
-    queue: cl.CommandQueue | None,
-    wait_for: Iterable[cl.Event] | None,
-) -> None:
-    """OpenCL fills no rectangles, so they are copied from a temporary."""
-    count, cache = view.shape[0], engine.state.cache
-    room = cache.limit - (root_of(view).capacity_bytes if engine.state.spills else cache.live)
-    step = min(count, max(1, min(_PIECE, room) * count // view.nbytes))
-    with temporary_for(indexed(Handle, view, slice(step)), queue) as filled:
-        fill(engine, filled, pattern, None, wait_for)
-        for at in range(0, count, step):
-            target = indexed(Handle, view, slice(at, at + step))
-            engine.copy(target, indexed(Handle, filled, slice(count - at)), queue, None)
 
 
 def zeroed(engine: Engine, buffer: H) -> H:

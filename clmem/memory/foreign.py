@@ -1,4 +1,4 @@
-"""pyopencl arrays, whose commands clmem orders only through their lists of events."""
+"""pyopencl arrays, whose commands clmem orders only through their queues and lists of events."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
+from ..engine import foreign_queues
 from ..engine.core import Engine
 from ..errors import DeviceError
 from .lending import LentBuffer, loan_of
@@ -17,6 +18,7 @@ from .polling import poll
 
 # Beyond this many, an array's events are replaced by the command that waited for them all.
 _MOST_EVENTS = 8
+_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 def hold(engine: Engine, memory: Any, subject: str, keep: list[object]) -> object:
@@ -32,6 +34,17 @@ def hold(engine: Engine, memory: Any, subject: str, keep: list[object]) -> objec
         keep.append(loan)
     keep.append(memory)
     return None
+
+
+def events_before(
+    engine: Engine, array: Array, queue: cl.CommandQueue, subject: str
+) -> list[cl.Event]:
+    """Return what a command on `queue` must wait for, to come after those on the array."""
+    events = engine.checked_events(array.events, subject)
+    # Not every command on an array is among its events.
+    if array.queue is not None and (array.queue != queue or queue.properties & _OUT_OF_ORDER):
+        events.append(cl.enqueue_marker(array.queue))
+    return events
 
 
 def add_event(array: Array, event: cl.Event, keep: list[object]) -> None:
@@ -60,9 +73,9 @@ def read(array: Array, memory: cl.Buffer, out: NDArray[Any]) -> None:
     queue = array.queue or cl.CommandQueue(memory.context)
     # Not every command on an array is among its events. And the driver's wait would ignore Ctrl-C.
     events = [cl.enqueue_marker(queue), *array.events]
-    queue.flush()
+    foreign_queues.flush(queue)
     poll(lambda: _have_ended(events), math.inf)
-    cl.enqueue_copy(queue, spanned, memory, src_offset=first, wait_for=events)
+    foreign_queues.read(queue, memory, first, spanned)
     if not is_direct:
         out[...] = np.ndarray(out.shape, out.dtype, spanned, array.offset - first, array.strides)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import traceback
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyopencl as cl
@@ -40,6 +41,12 @@ def released_on_error(handle: Handle) -> Iterator[None]:
     except BaseException:
         handle.release()  # The traceback would keep it.
         raise
+
+
+def _has_values(other: object) -> bool:
+    if isinstance(other, list | tuple) and other:
+        return _has_values(other[0])
+    return isinstance(other, numbers.Number | np.generic | np.ndarray | Array)
 
 
 class DeviceMemory(Handle):
@@ -85,13 +92,29 @@ class DeviceMemory(Handle):
         """Copy any device memory of the same shape and dtype, and return the event."""
         return copy(self._engine, self, other, queue, wait_for)
 
+    def __eq__(self, other: object) -> bool:
+        # Otherwise `while flags[0] != 0` would never end.
+        are_elements = isinstance(other, Handle) and not (self.shape or other.shape)
+        if other is not self and (are_elements or _has_values(other)):
+            self._refuse_comparison(other)
+        return other is self or NotImplemented
+
+    def _refuse_comparison(self, other: object) -> NoReturn:
+        raise ArgumentError(
+            f"The values of {self!r} are on the device. Compare its item(), or what read() gives."
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse_comparison
+    __hash__ = Handle.__hash__
+
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
         if dtype == np.dtype(object):  # An array of buffers, which the caller has asked for.
             holder = np.empty((), object)
             holder[()] = self
             return holder
         raise ArgumentError(
-            f"NumPy cannot use {self!r}, which is on the device. Call its read() to get an array."
+            f"NumPy cannot use {self!r}, which is on the device. "
+            "Call its read() for an array, or item() for one element."
         )
 
     # Some functions, such as array_equal, would take a refusal in __array__ for an answer.

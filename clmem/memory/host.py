@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..engine import books
 from ..engine.core import Engine
+from ..engine.host_arrays import as_array
 from ..engine.host_copies import unpin
 from ..engine.reads import unpin_undelivered
-from ..engine.transfers import as_array
 from ..errors import OutOfMemoryError
 from ..layout import Shape, checked_layout
 from ..sizes import format_size, parse_size

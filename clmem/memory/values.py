@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.transfers import as_array
+from ..engine.host_arrays import as_array, require_unmasked
 from ..errors import ArgumentError
 from ..layout import SCALAR_DTYPES, dtype_name, element_of
 
@@ -56,6 +56,7 @@ def _converted_array(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def value_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     """Return `value` as one element of `dtype`, unless that would change it beyond rounding."""
+    require_unmasked(value, "fill()")
     element = element_of(dtype)
     try:
         if dtype.names and element and not _is_record(value):

@@ -14,8 +14,8 @@ from pyopencl.array import Array
 from ..devices.refusals import translating
 from ..engine.core import Engine
 from ..engine.handles import Handle, foreign_array, foreign_buffer, require_alive
+from ..engine.host_arrays import as_array, require_unmasked
 from ..engine.kernels import local_argument, svm_argument, value_argument
-from ..engine.transfers import as_array
 from ..errors import ArgumentError
 from ..layout import checked_layout
 from ..memory import foreign
@@ -52,7 +52,7 @@ class In(HostArgument):
 
 
 class Out(HostArgument):
-    """Fills `array` with what the kernel wrote, before `run` returns."""
+    """Fills `array` with what the kernel wrote, and zeros elsewhere, before `run` returns."""
 
     _is_input = False
 
@@ -113,6 +113,8 @@ class Arguments:
             return self._array(parameter, value)
         if value is None or isinstance(value, cl.MemoryObjectHolder | cl.SVMPointer):
             _require(parameter, Kind.POINTER, value)
+            if isinstance(value, cl.SVM):
+                _check_svm(parameter, value.mem)
             return self._memory(parameter, value)
         if isinstance(value, cl.LocalMemory):
             _require(parameter, Kind.LOCAL, value)
@@ -171,6 +173,7 @@ class Arguments:
                 f"{parameter.label} is '{parameter.declaration}', so the kernel cannot write it. "
                 "Pass it as clmem.In(array)."
             )
+        require_unmasked(array, f"{parameter.label}: {role}()")
         _check_array(parameter, array.dtype, array.shape)
         checked_layout(array.shape, array.dtype)
         for earlier in self.host_arrays if is_output else ():
@@ -183,11 +186,13 @@ class Arguments:
         self.host_arrays.append(HostArray(parameter.position, array, is_input, is_output))
 
     def _array(self, parameter: Parameter, array: Array) -> object:
-        if not array.flags.forc:
+        if not array.flags.c_contiguous:
             raise ArgumentError(
-                f"{parameter.label} is not contiguous. Put it in a buffer with copy_from()."
+                f"{parameter.label} is not contiguous in C order, so the kernel would take the "
+                "wrong elements. Put it in a buffer with copy_from(). If it is in Fortran order "
+                "and the kernel expects that, pass array.T."
             )
-        _check_array(parameter, array.dtype, array.shape[:: 1 if array.flags.c_contiguous else -1])
+        _check_array(parameter, array.dtype, array.shape)
         memory = array.base_data
         if array.offset and array.size and isinstance(memory, cl.SVMPointer):
             raise ArgumentError(
@@ -239,3 +244,15 @@ def _check_array(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, .
     row = shape[-1] if len(shape) > 1 else 0
     if problem := misreading(parameter.datatype, dtype, row, "Convert it with astype({})"):
         raise ArgumentError(f"{parameter.description}, but the array holds {problem}")
+
+
+def _check_svm(parameter: Parameter, memory: object) -> None:
+    """Bare bytes have no dtype to be judged by."""
+    if isinstance(memory, np.ndarray):
+        require_unmasked(memory, parameter.label)
+        if not memory.flags.c_contiguous:
+            raise ArgumentError(
+                f"{parameter.label} is in Fortran order. If the kernel expects that, pass "
+                "SVM(array.T). Otherwise make the array in C order."
+            )
+        _check_array(parameter, memory.dtype, memory.shape)

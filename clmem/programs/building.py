@@ -15,8 +15,11 @@ from .source import Source
 
 # The name of the parameter that a build may add to a kernel that has none.
 PLACEHOLDER = "clmem_placeholder"
-_ARGUMENT_INFO = "-cl-kernel-arg-info"
-_NO_PARAMETERS = re.compile(r"(\b(?:__)?kernel\b[^;{}]*?\bvoid\s+\w+\s*)\(\s*(?:void\s*)?\)")
+ARGUMENT_INFO = "-cl-kernel-arg-info"
+_KERNEL = r"\b(?:__)?kernel\b"
+_NO_PARAMETERS = re.compile(
+    rf"({_KERNEL}(?:(?!{_KERNEL})[^;{{}}])*?\bvoid\s+\w+\s*)\(\s*(?:void\s*)?\)"
+)
 # Where pyopencl keeps the headers that it ships, such as pyopencl-complex.h.
 _HEADERS = str(Path(cl.__file__).absolute().parent / "cl")
 
@@ -24,7 +27,7 @@ _HEADERS = str(Path(cl.__file__).absolute().parent / "cl")
 def build(context: cl.Context, device: cl.Device, source: Source) -> tuple[cl.Program, str]:
     """Return the program and its log."""
     try:
-        return _compile(context, device, source, _ARGUMENT_INFO)
+        return _compile(context, device, source, ARGUMENT_INFO)
     except BuildError as error:
         if "ptxas" not in error.log:
             raise
@@ -33,7 +36,7 @@ def build(context: cl.Context, device: cl.Device, source: Source) -> tuple[cl.Pr
     files = tuple((path, _padded(text)) for path, text in source.files)
     padded = source._replace(text=_padded(source.text), files=files)
     try:
-        return _compile(context, device, padded, _ARGUMENT_INFO)
+        return _compile(context, device, padded, ARGUMENT_INFO)
     except BuildError:
         return _compile(context, device, source)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +18,20 @@ class DataType(NamedTuple):
     lanes: int = 1
     # 0 if it is not known.
     size: int = 0
-    # Whether the signature spells it out. Behind other names, data is often reinterpreted.
+    # Whether the signature spells it out. Any other name may stand for an enum, of either sign.
     is_builtin: bool = False
+    # Of a struct: returns how a dtype's fields differ from those of the same names, or None.
+    compare_fields: Callable[[Dtype], str | None] | None = None
 
     def __str__(self) -> str:
         if self.element is None:
             return f"{self.size} bytes"
         return f"{self.element}{self.lanes if self.lanes > 1 else ''}"
+
+    def has_element(self, element: str | None) -> bool:
+        if self.is_builtin or not (element and self.element):
+            return element == self.element
+        return element.removeprefix("u") == self.element.removeprefix("u")
 
 
 BUILTIN_TYPES = {
@@ -35,6 +43,10 @@ BUILTIN_TYPES = {
 # Those of pyopencl-complex.h are unions, of which the compiler tells only the size.
 COMPLEX_TYPES = {"cfloat_t": DataType("float", 2, 8), "cdouble_t": DataType("double", 2, 16)}
 _ALSO_TAKES = {"float2": "complex64", "double2": "complex128", "char": "bool", "uchar": "bool"}
+STRUCT_FIX = (
+    "Give the dtype the struct's fields in their order, vectors as pyopencl.cltypes, and lay it "
+    "out with align=True or pyopencl.tools.match_dtype_to_c_struct."
+)
 
 
 def misreading(datatype: DataType, dtype: Dtype, row: int, fix: str) -> str | None:
@@ -42,7 +54,6 @@ def misreading(datatype: DataType, dtype: Dtype, row: int, fix: str) -> str | No
 
     `row` is the length of rows that lie with no gap, or 0. `fix` is formatted with a dtype.
     """
-    native, held = dtype.newbyteorder("="), dtype_name(dtype)
     scalar = SCALAR_DTYPES.get(datatype.element or "")
     if datatype.lanes == 3 and dtype.itemsize * (row if row == 3 else 1) * 4 == 3 * datatype.size:
         return (
@@ -50,34 +61,27 @@ def misreading(datatype: DataType, dtype: Dtype, row: int, fix: str) -> str | No
             f"{datatype.size}.\nPad the rows to four, or declare '{datatype.element}*' and use "
             "vload3 and vstore3."
         )
-    if scalar is not None and _has_other_elements(datatype, scalar, native):
+    if dtype is scalar or not datatype.size:
+        return None
+    native, held = dtype.newbyteorder("="), dtype_name(dtype)
+    if scalar is not None and not has_elements_of(datatype, native):
         is_complex = dtype.kind == "c" and datatype.lanes == 2 and scalar.char in "fd"
-        wanted = np.result_type(scalar, np.complex64) if is_complex else scalar
-        return f"{held}.\n{fix.format(f'np.{wanted.name}')}."
+        wanted = f"np.{(np.result_type(scalar, np.complex64) if is_complex else scalar).name}"
+        return f"{held}.\n{fix.format(wanted)}. To reinterpret its bytes, pass view({wanted})."
     if dtype != native and datatype.size > 1:
-        wanted_name = "dtype.newbyteorder('=')" if dtype.names else f"np.{native.name}"
-        return f"{held}, whose byte order is not the device's.\n{fix.format(wanted_name)}."
-    is_record = dtype.names is not None and element_of(dtype) is None
-    if is_record and scalar is None and 1 < datatype.size != dtype.itemsize:
-        return (
-            f"{held}, of {dtype.itemsize} bytes.\nGive the dtype the struct's fields, "
-            "vectors as pyopencl.cltypes, and lay it out with align=True or "
-            "pyopencl.tools.match_dtype_to_c_struct."
-        )
+        wanted = "dtype.newbyteorder('=')" if dtype.names else f"np.{native.name}"
+        return f"{held}, whose byte order is not the device's.\n{fix.format(wanted)}."
+    if scalar is not None or dtype.names is None or element_of(dtype):
+        return None
+    if 1 < datatype.size != dtype.itemsize:
+        return f"{held}, of {dtype.itemsize} bytes.\n{STRUCT_FIX}"
+    if difference := datatype.compare_fields and datatype.compare_fields(dtype):
+        return f"{held}, {difference}.\n{STRUCT_FIX}"
     return None
 
 
-def has_other_floats(scalar: Dtype, dtype: Dtype) -> bool:
-    """Return whether `scalar` is a float, and `dtype` has only floats of other widths."""
-    if dtype.names:
-        return all(has_other_floats(scalar, dtype[name].base) for name in dtype.names)
-    width = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
-    return scalar.kind == "f" and dtype.kind in "fc" and width != scalar.itemsize
-
-
-def _has_other_elements(datatype: DataType, scalar: Dtype, dtype: Dtype) -> bool:
-    if not datatype.is_builtin:
-        return has_other_floats(scalar, dtype)
-    # Bytes go with anything.
-    is_same = element_of(dtype) in (datatype.element, "uchar")
-    return not is_same and dtype.name != _ALSO_TAKES.get(str(datatype))
+def has_elements_of(datatype: DataType, dtype: Dtype) -> bool:
+    """Return whether a native dtype is made of what a scalar or vector type is made of."""
+    element = element_of(dtype)
+    is_bytes = (element, datatype.element) == ("uchar", "char")
+    return datatype.has_element(element) or is_bytes or dtype.name == _ALSO_TAKES.get(str(datatype))

@@ -1,8 +1,8 @@
-"""Kernels: those of a source on each device, and clmem's copies of pyopencl's."""
+"""The kernels of a source, on each device."""
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import pyopencl as cl
 
@@ -12,7 +12,7 @@ from ..engine.core import Engine
 from ..engine.kernels import CompiledKernel, signature_of
 from ..errors import ArgumentError
 from .building import build
-from .probe import resolve
+from .probe import Probe
 from .signature import Signature, read_signature
 from .source import Source
 
@@ -34,7 +34,7 @@ class Builds:
                 for name in _kernel_names(program)
             ]
             names = sorted({name for signature in read for name in signature.unresolved_names})
-            types = resolve(context, device, self._source, names)
+            types = Probe(context, device, self._source).resolve(names)
             self._signatures[device] = {each.name: each.resolved(types) for each in read}
         return self._signatures[device]
 
@@ -102,25 +102,10 @@ class Kernel(CompiledKernel):
         return f"<clmem.Kernel {self.name}({declarations})>"
 
 
-def usable_kernel(engine: Engine, kernel: Kernel | cl.Kernel) -> Kernel:
-    """Return `kernel` for the engine's device, or clmem's own copy of one that pyopencl made."""
-    if isinstance(kernel, Kernel):
-        _require_context(engine, kernel.name, signature_of(kernel).context)
-        with translating():
-            return kernel._for_device_of(engine)
-    copies: dict[tuple[cl.Context, cl.Device], Kernel] = vars(kernel).setdefault("_clmem", {})
-    key = engine.context, engine.device
-    if key not in copies:
-        with translating():
-            name = kernel.function_name
-            _require_context(engine, name, kernel.context)
-            try:
-                program: Any = kernel.program
-            except cl.LogicError:  # Intel, once the user has dropped the program.
-                program = None
-            signature = read_signature(engine, DriverKernel(program or kernel, name), name, program)
-            copies[key] = Kernel(signature, original=kernel)
-    return copies[key]
+def for_device_of(engine: Engine, kernel: Kernel) -> Kernel:
+    require_context(engine, kernel.name, signature_of(kernel).context)
+    with translating():
+        return kernel._for_device_of(engine)
 
 
 def svm_copy(kernel: Kernel, labels: tuple[str, ...]) -> Kernel:
@@ -132,6 +117,6 @@ def svm_copy(kernel: Kernel, labels: tuple[str, ...]) -> Kernel:
     return kernel._for_svm(labels)
 
 
-def _require_context(engine: Engine, name: str, context: cl.Context) -> None:
+def require_context(engine: Engine, name: str, context: cl.Context) -> None:
     if context != engine.context:
         raise ArgumentError(f"{name}() was built in another context. Build it with this pool.")

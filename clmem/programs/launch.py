@@ -14,11 +14,13 @@ from ..engine.kernels import signature_of
 from ..errors import ArgumentError
 from ..memory import foreign
 from ..memory.buffer import Buffer
+from ..memory.fill import zeroed
 from ..memory.handle import Events
 from ..memory.out_of_memory import clears_frames
 from .arguments import Arguments
+from .foreign_kernels import copy_of
 from .geometry import checked_geometry
-from .kernel import Kernel, svm_copy, usable_kernel
+from .kernel import Kernel, for_device_of, svm_copy
 from .program import Program
 from .signature import Parameter
 
@@ -41,7 +43,10 @@ def convert_and_launch(
         raise ArgumentError(
             f"run() needs a kernel, not {type(given_kernel).__name__}. Pass {hint}.name."
         )
-    kernel = usable_kernel(engine, given_kernel)
+    if isinstance(given_kernel, Kernel):
+        kernel = for_device_of(engine, given_kernel)
+    else:
+        kernel = copy_of(engine, given_kernel, values)
     signature = signature_of(kernel)
     sizes, local, offset = checked_geometry(signature.name, global_size, local_size, global_offset)
     arguments = Arguments(engine, signature, values)
@@ -49,7 +54,7 @@ def convert_and_launch(
     queue = _shared_queue(engine, arguments) if queue is None else queue
     gates = engine.checked_events(wait_for, f"{signature.name}()")
     for parameter, device_array in arguments.arrays:
-        gates += engine.checked_events(device_array.events, parameter.label)
+        gates += foreign.events_before(engine, device_array, queue, parameter.label)
     is_empty = 0 in sizes
     if arguments.svm_labels:
         kernel = svm_copy(kernel, tuple(arguments.svm_labels))
@@ -60,7 +65,8 @@ def convert_and_launch(
             if is_input:
                 buffer = engine.upload(Buffer, array, None, queue)
             else:
-                buffer = engine.allocate(Buffer, array.shape, array.dtype, queue)
+                # What the kernel leaves alone must not be another buffer's data.
+                buffer = zeroed(engine, engine.allocate(Buffer, array.shape, array.dtype, queue))
             converted[index] = temporaries.enter_context(buffer)
             if is_output:
                 outputs.append((buffer, array))

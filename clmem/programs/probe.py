@@ -1,20 +1,25 @@
 """Asks the compiler what a program's typedefs and structs are.
 
-Drivers give only their names. So the program is built again with one more kernel for each, whose
-required group size is made of the answers. Nothing is launched.
+Drivers give only their names. So the program is built again with one more kernel for each
+question, whose required group size is made of the answers. Nothing is launched.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyopencl as cl
 
+from ..devices.refusals import translating
 from ..engine.compiler import DriverKernel
 from ..errors import BuildError
 from .building import build
-from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType
+from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType, Dtype
+from .fields import fields_of, words_in
 from .source import Source
+from .textfile import without_comments
 
 _KNOWN = {**BUILTIN_TYPES, **COMPLEX_TYPES, "signed char": BUILTIN_TYPES["char"]}
 # The macro that tells whether a type exists, by how its name starts.
@@ -38,37 +43,85 @@ _PRELUDE = """
 """
 
 
-def resolve(
-    context: cl.Context, device: cl.Device, source: Source, names: Sequence[str]
-) -> dict[str, DataType]:
-    """Return the types of these names, but for any that the compiler can't answer for."""
-    if not names:
-        return {}
-    try:
-        program, _ = build(context, device, source._replace(text=source.text + _probes(names)))
-    except BuildError:  # One is enough for that: a struct that is only declared has no size.
-        alone = [resolve(context, device, source, [name]) for name in names if len(names) > 1]
-        return {name: datatype for found in alone for name, datatype in found.items()}
-    types = {}
-    for index, name in enumerate(names):
-        kernel = DriverKernel(program, f"clmem_probe_{index}")
-        size, code, _ = kernel.group_info(device, cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE)
-        if size:
-            named = COMPLEX_TYPES.get(name, DataType())
-            struct = named if named.size == size - 1 else DataType()
-            known = dict(enumerate(_KNOWN.values(), 2)).get(code, struct)
-            types[name] = DataType(known.element, known.lanes, size - 1)
-    return types
+class _Question(NamedTuple):
+    """About a type, or about a field of it."""
+
+    name: str
+    path: str | None = None
+    # If the field is expected to be an array of arrays, their extents, such as "[3]".
+    inner_extents: str = ""
 
 
-def _probes(names: Sequence[str]) -> str:
+class Probe:
+    def __init__(self, context: cl.Context, device: cl.Device, source: Source) -> None:
+        self._context, self._device, self._source = context, device, source
+        self._differences: dict[tuple[str, Dtype], str | None] = {}
+
+    def resolve(self, names: Sequence[str]) -> dict[str, DataType]:
+        """Return the types of these names, but for any that the compiler can't answer for."""
+        types = {}
+        for (name, _, _), (_, datatype) in self._ask([_Question(name) for name in names]).items():
+            if name in COMPLEX_TYPES and COMPLEX_TYPES[name].size == datatype.size:
+                datatype = COMPLEX_TYPES[name]
+            elif datatype.element is None:
+                datatype = datatype._replace(compare_fields=functools.partial(self._compare, name))
+            types[name] = datatype
+        return types
+
+    def _compare(self, name: str, dtype: Dtype) -> str | None:
+        """C cannot list a struct's fields, so the compiler is asked about the dtype's."""
+        if (name, dtype) not in self._differences:
+            source = self._source
+            code = map(without_comments, [source.text, *(text for _, text in source.files)])
+            words = words_in(" ".join([*code, source.options]))
+            fields = {
+                _Question(name, each.path, "".join(f"[{n}]" for n in each.dtype.shape[1:])): each
+                for each in fields_of(dtype, words)
+            }
+            with translating():
+                answers = self._ask(list(fields))
+            found = (fields[asked].difference_from(*answer) for asked, answer in answers.items())
+            self._differences[name, dtype] = next(filter(None, found), None)
+        return self._differences[name, dtype]
+
+    def _ask(self, questions: Sequence[_Question]) -> dict[_Question, tuple[int, DataType]]:
+        """Return the offset and the type for each question that compiles."""
+        if not questions:
+            return {}
+        source = self._source._replace(text=self._source.text + _probes(questions))
+        try:
+            program, _ = build(self._context, self._device, source)
+        except BuildError:  # One is enough: a struct that is only declared, or has no such field.
+            alone = [self._ask([question]) for question in questions if len(questions) > 1]
+            return {question: answer for found in alone for question, answer in found.items()}
+        answers, query = {}, cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        for index, question in enumerate(questions):
+            kernel = DriverKernel(program, f"clmem_probe_{index}")
+            size, code, offset = (side - 1 for side in kernel.group_info(self._device, query))
+            if size >= 0:
+                known = dict(enumerate(_KNOWN.values(), 1)).get(code, DataType())
+                answers[question] = offset, DataType(known.element, known.lanes, size)
+        return answers
+
+
+def _probes(questions: Sequence[_Question]) -> str:
     # Programs do say "#define float double".
-    lines = [_PRELUDE, *(f"#undef {name.split()[-1]}" for name in (*BUILTIN_TYPES, *names))]
-    for index, name in enumerate(names):
-        lines.append(f"__kernel __attribute__((reqd_work_group_size(sizeof({name}) + 1, 1")
+    names = (*BUILTIN_TYPES, *(question.name for question in questions))
+    lines = [_PRELUDE, *(f"#undef {name.split()[-1]}" for name in names)]
+    for index, (name, path, inner_extents) in enumerate(questions):
+        subject, offset, forms = name, "0", {""}
+        if path is not None:
+            subject = f"__typeof__((({name} *)0)->{path})"
+            offset, forms = f"__builtin_offsetof({name}, {path})", {"", "[]", f"[]{inner_extents}"}
+        lines.append(f"__kernel __attribute__((reqd_work_group_size(sizeof({subject}) + 1, 1")
         for code, known in enumerate(_KNOWN, 1):
-            term = f"+ {code} * __builtin_types_compatible_p({name}, {known})"
             macro = None if known == "half" else _NEEDS.get(known.rstrip("0123456789"))
+            # Without its extension, there may be a pointer to half but no array of it.
+            usable = {""} if known == "half" else forms
+            term = " ".join(
+                f"+ {code} * __builtin_types_compatible_p({subject}, {known}{form})"
+                for form in sorted(usable)
+            )
             lines.append(f"#ifdef {macro}\n{term}\n#endif" if macro else term)
-        lines.append(f", 1))) void clmem_probe_{index}(int clmem_unused) {{}}\n")
+        lines.append(f", {offset} + 1))) void clmem_probe_{index}(int clmem_unused) {{}}\n")
     return "\n".join(lines)

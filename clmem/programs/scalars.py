@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.host_arrays import require_unmasked
 from ..errors import ArgumentError
 from ..layout import SCALAR_DTYPES, dtype_name, element_of
-from .datatypes import DataType, has_other_floats
+from .datatypes import BUILTIN_TYPES, STRUCT_FIX, DataType, Dtype
 from .signature import Parameter
 
 # Standard sizes, with which struct checks every range.
@@ -18,12 +19,49 @@ _PACKERS = {
     name: struct.Struct(f"={code}").pack
     for name, code in zip(SCALAR_DTYPES, "bBhHiIqQefd", strict=True)
 }
+_SCALAR_TYPES: dict[str | None, Any] = {name: dtype.type for name, dtype in SCALAR_DTYPES.items()}
 
 
 def pack(parameter: Parameter, value: Any) -> bytes:
     datatype = parameter.datatype
-    dtype = value.dtype if isinstance(value, np.generic | np.ndarray) and not value.ndim else None
+    if datatype.lanes == 1 and type(value) is _SCALAR_TYPES.get(datatype.element):
+        return bytes(value.tobytes())
+    require_unmasked(value, parameter.label)
+    if parameter.declared is not None:
+        value = _as_declared(parameter, parameter.declared, value)
+    if parameter.converts:
+        return _convert(parameter, value)
+    if _dtype_of(value) is None:
+        raise ArgumentError(
+            f"{parameter.label} has no type on record, as the kernel was built without "
+            f"-cl-kernel-arg-info, so {type(value).__name__} cannot be converted. Pass a NumPy "
+            "scalar of the exact type, such as np.float32(2), or call set_scalar_arg_dtypes()."
+        )
+    if (packed := _convert(parameter, value)) != value.tobytes():
+        how = "Pass" if parameter.declared is None else "Declare it as"
+        raise ArgumentError(
+            f"{parameter.description}, but got a {dtype_name(value.dtype)}. "
+            f"{how} np.{SCALAR_DTYPES[datatype.element or 'uchar'].name}."
+        )
+    return packed
+
+
+def _dtype_of(value: Any) -> Dtype | None:
+    return value.dtype if isinstance(value, np.generic | np.ndarray) and not value.ndim else None
+
+
+def _as_declared(parameter: Parameter, dtype: Dtype, value: Any) -> Any:
+    name = element_of(dtype) or {8: "float2", 16: "double2"}[dtype.itemsize]
+    value = complex(value) if dtype.kind == "c" and isinstance(value, numbers.Real) else value
+    declared = parameter._replace(declaration=name, datatype=BUILTIN_TYPES[name])
+    return np.frombuffer(_convert(declared, value), dtype)[0]
+
+
+def _convert(parameter: Parameter, value: Any) -> bytes:
+    datatype, dtype = parameter.datatype, _dtype_of(value)
     if dtype is not None and _passes_as_it_is(datatype, dtype):
+        if dtype.names and datatype.compare_fields and (other := datatype.compare_fields(dtype)):
+            raise ArgumentError(f"{parameter.description}, but got a value {other}.\n{STRUCT_FIX}")
         return bytes(value.tobytes())
     if datatype.element is not None and datatype.lanes == 1:
         return _pack_number(parameter, datatype.element, value)
@@ -41,28 +79,21 @@ def pack(parameter: Parameter, value: Any) -> bytes:
         found += "" if dtype is None else f", of {dtype.itemsize} bytes"
         fix = "a NumPy scalar with the same fields, in native byte order and with align=True"
     else:
-        cause = (
-            f"is '{parameter.declaration}', which the driver does not resolve"
-            if parameter.declaration
-            else "has no type on record, as the kernel was built without -cl-kernel-arg-info"
-        )
         raise ArgumentError(
-            f"{parameter.label} {cause}, so {type(value).__name__} cannot be converted. "
+            f"{parameter.label} is '{parameter.declaration or '?'}', which the driver does not "
+            f"resolve, so {type(value).__name__} cannot be converted. "
             "Pass a NumPy scalar of the exact type, such as np.float32(2)."
         )
     raise ArgumentError(f"{parameter.description}, but got {found}. Pass {fix}.")
 
 
-def _passes_as_it_is(datatype: DataType, dtype: np.dtype[Any]) -> bool:
+def _passes_as_it_is(datatype: DataType, dtype: Dtype) -> bool:
     if dtype.hasobject or dtype != dtype.newbyteorder("="):
         return False
     if datatype.element is None:
         return datatype.size in (0, dtype.itemsize)
-    if datatype.size != dtype.itemsize or (datatype.lanes == 1 and dtype.kind in "biuf"):
-        return False
-    if datatype.is_builtin:
-        return element_of(dtype) == datatype.element
-    return not has_other_floats(SCALAR_DTYPES[datatype.element], dtype)
+    is_vector = datatype.lanes > 1 and datatype.size == dtype.itemsize
+    return is_vector and datatype.has_element(element_of(dtype))
 
 
 def _pack_number(parameter: Parameter, element: str, value: Any) -> bytes:

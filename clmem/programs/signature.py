@@ -13,7 +13,7 @@ from ..engine.compiler import DriverKernel
 from ..engine.core import Engine
 from ..engine.handles import Handle, pitch_of
 from .building import PLACEHOLDER
-from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType, misreading
+from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType, Dtype, misreading
 from .geometry import GroupLimits
 
 
@@ -37,6 +37,10 @@ class Parameter(NamedTuple):
     # Of the value, or of what the pointer points to.
     type_name: str = ""
     datatype: DataType = DataType()
+    # Whether a value is converted to `datatype`, or must have it already.
+    converts: bool = True
+    # What the user has told pyopencl to convert a value to.
+    declared: Dtype | None = None
 
     @property
     def description(self) -> str:
@@ -95,7 +99,7 @@ def read_signature(
 def _read_parameter(kernel: DriverKernel, kernel_name: str, index: int) -> Parameter:
     label = f"{kernel_name}(): argument {index + 1}"
     if (info := kernel.argument_info(index)) is None:
-        return Parameter(index, label)
+        return Parameter(index, label, converts=False)
     name, declared, space, qualifiers, access = info
     label += f" {name!r}"
     declared = declared.strip("\0 ").replace("unsigned ", "u")

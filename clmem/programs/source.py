@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import ArgumentError
-from .headers import INCLUDE, Headers, located, working_directory
+from .headers import Headers, has_includes, located, working_directory
 from .textfile import read_text, tidy
 from .tree import UNNAMED, copy_of
 
@@ -36,7 +36,7 @@ def load_source(source: str | os.PathLike[str], given_options: Any) -> Source:
     late = " ".join(os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split())
     if isinstance(source, str):
         text = _checked(tidy(source))
-        if not INCLUDE.search(text):
+        if not has_includes(text):
             return Source(text, _without_spaced_folders(options), late)
         main = working_directory() / UNNAMED
     elif isinstance(source, os.PathLike):

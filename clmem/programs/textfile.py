@@ -9,7 +9,9 @@ from pathlib import Path
 from ..errors import ArgumentError
 from ..text import encoding_of, without_marks
 
-_COMMENT_OR_LITERAL = r"""/\*.*?\*/|//(?:\\\n|[^\n])*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+# Each of these matches once it has begun, even with no end, so no text is scanned twice.
+_COMMENT = r"/\*.*?(?:\*/|\Z)|//(?:\\\n|[^\n])*"
+_LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|include[ \t]*<[^<>\n]*>?"""
 _CONTROL = r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 # Code that is copied from a web page has these.
 _ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000]"
@@ -43,7 +45,12 @@ def tidy(text: str) -> str:
     return _blank_in_code(_ODD_SPACE, _LINE_END.sub("\n", without_marks(text).rstrip("\0\x1a")))
 
 
+def without_comments(text: str) -> str:
+    """Return the text with as many spaces in place of each comment, so positions stay the same."""
+    return re.sub(rf"(?s)({_LITERAL})|{_COMMENT}", lambda m: m[1] or " " * len(m[0]), text)
+
+
 def _blank_in_code(pattern: str, text: str) -> str:
     if not re.search(pattern, text):
         return text
-    return re.sub(rf"(?s)({_COMMENT_OR_LITERAL})|{pattern}", lambda match: match[1] or " ", text)
+    return re.sub(rf"(?s)({_COMMENT}|{_LITERAL})|{pattern}", lambda match: match[1] or " ", text)

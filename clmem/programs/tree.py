@@ -38,7 +38,7 @@ def with_real_paths(log: str, root: str, main: str) -> str:
     # What the compiler was given is one line, which includes the main file.
     log = re.sub(r"(?m)^In file included from [^/\\\n]*:1:\n", "", log)
     log = re.sub(
-        r"(?m)(?:^[^/\\\s:]+|\S*/tempfile_\w+\.cl):1:\d+:", lambda _: f"{main} (end):", log
+        r"(?m)(?:^[^/\\\s:]+|(?<!\S)\S*/tempfile_\w+\.cl):1:\d+:", lambda _: f"{main} (end):", log
     )
     return re.sub(rf"""{re.escape(root)}/([^\s:"']*)""", real_path, log)
 

@@ -188,6 +188,16 @@ class TestPlot:
         assert main(["plot", save(text), "-o", str(tmp_path / "m.png")]) == 0
         assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
 
+    def test_only_a_picture_that_was_named_is_replaced(self, save, tmp_path, monkeypatch, capsys):
+        monkeypatch.chdir(tmp_path)
+        trace, picture = save(PLAIN), tmp_path / "memory.png"
+        assert main(["plot", trace]) == 0
+        picture.write_bytes(b"mine")
+        assert main(["plot", trace]) == 1
+        assert picture.read_bytes() == b"mine" and "-o memory.png" in capsys.readouterr().err
+        assert main(["plot", trace, "-o", "memory.png"]) == 0
+        assert picture.read_bytes().startswith(b"\x89PNG")
+
     @pytest.mark.parametrize(
         ("text", "output", "problem"),
         [

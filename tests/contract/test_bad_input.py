@@ -191,7 +191,7 @@ OTHERS = {
     "fill text": (lambda s: s.y.fill("1"), "not a number"),
     "fill an array": (lambda s: s.y.fill(VALUES), r"write\(\)"),
     "resize": (lambda s: s.y.resize(-1), "non-negative"),
-    "index": (lambda s: s.y[::2], "slices of step 1"),
+    "index": (lambda s: s.y[[0, 1]], "integers, slices"),
     "trim": (lambda s: s.pool.trim("lots"), "keep='lots'.*512MiB"),
     "options": (lambda s: s.pool.build("", [1]), "options must be strings"),
     "pickle": (lambda s: pickle.dumps(s.y), r"read\(\)"),

@@ -289,11 +289,6 @@ def test_of_equal_dtypes_a_buffer_keeps_the_one_that_it_was_given(pool, dtype):
     assert (result.dtype.type, result.dtype.metadata) == (array.dtype.type, array.dtype.metadata)
 
 
-def test_reading_into_a_strided_masked_array_unmasks_it(pool):
-    out = np.ma.masked_all(8, np.int32)[::2]
-    assert pool.zeros(4, np.int32).read(out).tolist() == [0] * 4
-
-
 def test_release_can_be_held_weakly(pool):
     buffer = pool.empty(4, np.int32)
     weakref.WeakMethod(buffer.release)()()

@@ -193,8 +193,8 @@ def test_a_read_of_stale_contents_is_named(pool, subject):
 
 @pytest.mark.oclgrind
 @pytest.mark.parametrize("size", [N // 2, 4 * N])
-def test_a_resize_writes_nothing(pool, size):
-    never_written, discarded = pool.empty(N, np.int32), pool.upload(VALUES)
+def test_a_resize_that_adds_no_zeros_writes_nothing(pool, size):
+    never_written, discarded = pool.empty(4 * N, np.int32), pool.upload(VALUES)
     never_written.resize(size)
     discarded.resize(size, preserve=False)
     for x in (never_written, discarded):
@@ -211,10 +211,10 @@ def test_partly_written_data_shows_as_nan(pool, dtype):
     x[:40].fill(1)
     assert np.isnan(x.read()).tolist() == [False] * 40 + [True] * 60
     assert np.isnan(pool.host.empty(100, dtype)).all()
-    x.resize(20)
-    for size in (50, 1000):
+    x.resize(50)
+    for size in (60, 1000):
         x.resize(size)
-        assert np.isnan(x.read()).tolist() == [False] * 20 + [True] * (size - 20)
+        assert np.isnan(x.read()).tolist() == [False] * 40 + [True] * 10 + [False] * (size - 50)
 
 
 @pytest.mark.oclgrind
@@ -258,3 +258,24 @@ def test_a_correct_program_gets_the_same_results_and_statistics(make_pool, make_
         return results, pool.stats().requested_bytes, pool.stats().allocations
 
     assert work(check=True) == work(check=False)
+
+
+def test_deferred_guards_may_be_added_and_taken_at_any_point_of_a_review(pool):
+    """As by a signal handler, or by a finalizer that asks for statistics."""
+
+    def intrude(frame, event, argument):
+        frame.f_trace_opcodes = True
+        if event == "opcode" and next(points, 0):
+            pool(64).release()
+            pool.stats()
+        return intrude if frame.f_code.co_name == "_take_finished" else None
+
+    for skipped in range(40):
+        points, outer = iter([0] * skipped + [1]), sys.gettrace()
+        pool(64).release()
+        sys.settrace(intrude)
+        try:
+            pool.finish()
+        finally:
+            sys.settrace(outer)
+    assert pool.stats().live_bytes == 0

@@ -270,19 +270,16 @@ def test_a_source_keeps_its_memory_until_the_copy_is_among_its_readers(
 
 
 def test_a_copy_that_is_refused_half_way_is_still_among_its_sources_readers(make_pool, make_gate):
-    other, pool, calls = make_pool(check=False), make_pool(check=False), itertools.count()
-    source, gate = other.upload(np.ones((3,) * 4, np.int32))[1:, 1:, 1:, 1:], make_gate()
-    target, name = pool.zeros_like(source), "clEnqueueCopyBufferRect"
-
-    def copy(*arguments):
-        return refuse(name, arguments, -30) if next(calls) else REAL[name](*arguments)
-
-    with intercept(**{name: copy}), pytest.raises(clmem.DeviceError):
+    other, pool, gate = make_pool(check=False), make_pool(check=False), make_gate()
+    source, target = other.upload(np.ones(SHAPE, np.int32)), pool.zeros(SHAPE, np.int32)
+    pool.finish()
+    other.finish()
+    with intercept(clFlush=lambda queue: -30), pytest.raises(clmem.DeviceError):
         target.copy_from(source, wait_for=[gate])
     source.fill(7)
     let_overtake(other.queue)
     open_gate(gate)
-    assert set(target.read().flat) == {0, 1}
+    assert set(target.read().flat) == {1}
 
 
 def test_a_copy_does_not_tie_its_sources_pool_to_the_targets_queue(pool, make_pool):
@@ -292,13 +289,13 @@ def test_a_copy_does_not_tie_its_sources_pool_to_the_targets_queue(pool, make_po
     assert eventually(lambda: other.stats().idle_bytes == other.stats().reserved_bytes)
 
 
-@pytest.mark.parametrize("refused", range(8))
+@pytest.mark.parametrize("refused", range(2))
 @pytest.mark.parametrize("is_own", [True, False], ids=["overlapping", "another pool"])
-def test_a_shortage_between_the_rectangles_of_a_copy_corrupts_nothing(make_pool, is_own, refused):
+def test_a_shortage_in_a_copy_between_tiles_corrupts_nothing(make_pool, is_own, refused):
     data, calls, name = (
         np.arange(5**4).reshape((5,) * 4),
         itertools.count(),
-        "clEnqueueCopyBufferRect",
+        "clEnqueueNDRangeKernel",
     )
     target = make_pool(check=False).upload(data)
     source = target if is_own else make_pool(check=False).upload(data)
@@ -330,20 +327,16 @@ def test_an_array_of_another_context_is_read_behind_all_on_its_queue(
     assert (target.read() == 5).all()
 
 
-def test_a_copy_of_many_rectangles_has_one_event_for_all(make_pool, make_queue, make_gate):
-    pool, data = make_pool(make_queue(out_of_order=True)), np.arange(6**5).reshape((6,) * 5)
-    view, gate = pool.upload(data)[1:, 1:, 1:, 1:, 1:], make_gate()
-    out, waits = np.zeros(view.shape, data.dtype), []
+def test_a_copy_of_any_number_of_axes_is_one_command(pool):
+    data, launches = np.arange(2**16, dtype=np.int16).reshape((2,) * 16), []
+    index = (slice(None), slice(None, None, -1)) * 8
+    view, target = pool.upload(data)[index], pool.empty_like(data)
 
-    def read(*arguments):
-        waits.append(arguments[-3])
-        return REAL["clEnqueueReadBufferRect"](*arguments)
+    def launch(*arguments):
+        launches.append(arguments)
+        return REAL["clEnqueueNDRangeKernel"](*arguments)
 
-    pool.finish()
-    with intercept(clEnqueueReadBufferRect=read):
-        event = view.read_async(out, wait_for=[gate])
-    open_gate(gate)
-    event.wait()
-    # The gate, and from the second on the one before.
-    assert waits == [1] + [2] * 24
-    assert_array_equal(out, data[1:, 1:, 1:, 1:, 1:])
+    with on_the_device(), intercept(clEnqueueNDRangeKernel=launch):
+        target.copy_from(view)
+    assert len(launches) == 1
+    assert_array_equal(target.read(), data[index])

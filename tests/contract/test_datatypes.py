@@ -17,10 +17,20 @@ POINTERS = {
     name.replace(" ", "_"): name
     for name in (
         *("float", "float2", "float3", "char", "uchar", "uchar3", "void", "cfloat_t"),
-        *("real", "vector", "complex_t", "u32", "byte", "entry", "struct tagged", "struct opaque"),
+        *(
+            "real",
+            "vector",
+            "complex_t",
+            "u32",
+            "byte",
+            "entry",
+            "body",
+            "struct tagged",
+            "struct opaque",
+        ),
     )
 }
-VALUES = ("real", "u32", "s8", "vector", "pair", "entry", "cfloat_t")
+VALUES = ("real", "u32", "s8", "vector", "pair", "entry", "body", "cfloat_t")
 SOURCE = (
     """
 #include <pyopencl-complex.h>
@@ -34,13 +44,22 @@ typedef signed char s8;
 typedef struct { int tag; long count; } entry;
 struct tagged { char tag; float value; };
 struct opaque;
+typedef struct {
+    int id;
+    real mass;
+    float3 position;
+    float turn[2][2];
+    struct { short x, y; } corners[2];
+} body;
 """
     + "".join(
         f"kernel void to_{name}(global {declared} *p, global uchar *y) "
         "{ *y = *(global uchar *)p; }\n"
         for name, declared in POINTERS.items()
     )
-    + "".join(f"kernel void put_{t}(global {t} *y, {t} a) {{ *y = a; }}\n" for t in VALUES)
+    + "".join(
+        f"kernel void put_{t}(global void *y, {t} a) {{ *(global {t} *)y = a; }}\n" for t in VALUES
+    )
 )
 PACKED = np.dtype([("tag", "i4"), ("count", "i8")])
 ALIGNED = np.dtype([("tag", "i4"), ("count", "i8")], align=True)
@@ -83,6 +102,14 @@ def first_byte(pool, kernel, argument):
         ("float2", 4, "c16", r"complex128.\n.*np.complex64"),
         ("float", 4, "c8", r"complex64.\n.*np.float32"),
         ("float", 4, "?", r"bool.\n.*np.float32"),
+        ("real", 4, "i4", r"int32.\n.*view\(np.float32\)"),
+        ("real", 4, "c8", "complex64"),
+        ("real", 4, "f4,i4", "view"),
+        ("u32", 4, "i8", r"where u32 is uint, but .* int64"),
+        ("u32", 4, "f4", r"view\(np.uint32\)"),
+        ("byte", 4, "f4", r"view\(np.uint8\)"),
+        *[(name, 16, "u1", r"uint8.\n.*view") for name in ("float", "real", "u32", "cfloat_t")],
+        ("entry", 4, [("count", "i8"), ("tag", "i8")], "'count' is int64 at byte 0, while .* 8"),
         ("real", 4, ">f4", r">f4, whose byte order.*\n.*np.float32"),
         ("u32", 4, ">u4", r">u4, whose byte order.*\n.*np.uint32"),
         ("entry", 4, ALIGNED.newbyteorder(), r"byte order.*\n.*newbyteorder"),
@@ -105,20 +132,20 @@ def test_memory_that_would_be_misread_is_refused(pool, program, form, name, shap
 @pytest.mark.parametrize(
     ("name", "shape", "dtypes"),
     [
-        ("real", 4, ["f4", "c8", "i4", "i8", "u1", cltypes.float4, "f4,i4", "f4,f4,f4"]),
-        ("u32", 4, ["f4", "f8", "?", PACKED]),
-        ("byte", 4, [">f8", PACKED]),
-        ("void", 4, [">f8", PACKED]),
+        ("real", 4, ["f4", cltypes.float4]),
+        ("u32", 4, ["u4", "i4", cltypes.int2]),
+        ("byte", 4, ["u1", "i1", "?"]),
+        ("void", 4, [">f8", "u1", PACKED]),
         ("struct_opaque", 4, ["f8", PACKED]),
         ("entry", 4, [ALIGNED, "i8,i8", "f4", "f8", "u1", cltypes.float2, "S5"]),
-        ("cfloat_t", 4, ["c8", "f4", cltypes.float2, "i8"]),
+        ("cfloat_t", 4, ["c8", "f4", cltypes.float2]),
         ("float2", 4, ["c8"]),
-        ("char", 4, ["?"]),
+        ("char", 4, ["?", "u1"]),
         ("uchar", 4, ["?"]),
         ("float", (4, 3), ["f4"]),
         ("float3", (3, 4), ["f4"]),
         ("float3", 12, ["f4"]),
-        ("float3", (16, 3), ["u1", cltypes.float3]),
+        ("float3", (16, 3), [cltypes.float3]),
     ],
 )
 def test_all_other_memory_passes(pool, program, form, name, shape, dtypes):
@@ -127,18 +154,83 @@ def test_all_other_memory_passes(pool, program, form, name, shape, dtypes):
 
 
 def test_a_dtype_that_has_passed_is_still_refused_in_rows_of_three(pool, program):
-    assert first_byte(pool, program.to_vector, pool.upload(sevens((3, 4), "i4"))) == 7
+    assert first_byte(pool, program.to_vector, pool.upload(sevens((3, 4), "f4"))) == 7
     with pytest.raises(clmem.ArgumentError, match="rows of three"):
-        first_byte(pool, program.to_vector, pool.upload(sevens((4, 3), "i4")))
+        first_byte(pool, program.to_vector, pool.upload(sevens((4, 3), "f4")))
 
 
 def test_rows_count_as_they_lie_in_memory(pool, program):
     pitched = pool.pitched((4, 3), np.float32)
     pitched.write(sevens((4, 3), "f4"))
     assert first_byte(pool, program.to_float3, pitched) == 7
-    assert first_byte(pool, program.to_float3, cla.to_device(pool.queue, sevens((3, 4), "f4").T))
-    with pytest.raises(clmem.ArgumentError, match="rows of three"):
-        first_byte(pool, program.to_float3, cla.to_device(pool.queue, sevens((4, 3), "f4").T))
+
+
+def body(**changes):
+    """Return the dtype of the struct `body`, with other dtypes or offsets for some fields."""
+    fields = {
+        "id": ("i4", 0),
+        "mass": ("f4", 4),
+        "position": (cltypes.float3, 16),
+        "turn": (("f4", (2, 2)), 32),
+        "corners": (([("x", "i2"), ("y", "i2")], 2), 48),
+    }
+    names, places = zip(*((k, v) for k, v in (fields | changes).items() if v), strict=True)
+    formats, offsets = zip(*places, strict=True)
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": 64})
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"id": ("u4", 0), "position": (("f4", 3), 16), "turn": (("f4", 4), 32)},
+        {"padding": ("V8", 8)},
+        # The source has this word, but the struct has no such field.
+        {"id": None, "value": ("i4", 0)},
+    ],
+)
+def test_fields_that_match_the_struct_s_pass(pool, program, changes):
+    values, y = sevens(1, body(**changes)), pool.zeros(64, np.uint8)
+    assert first_byte(pool, program.to_body, pool.upload(values)) == 7
+    pool.run(program.put_body, 1, y, values[0])
+    assert y.read()[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("changes", "field"),
+    [
+        ({"id": ("i4", 4), "mass": ("f4", 0)}, "id"),
+        ({"id": ("f4", 0)}, "id"),
+        ({"mass": ("i4", 4), "value": ("i4", 8)}, "mass"),
+        ({"mass": ("f8", 4)}, "mass"),
+        ({"position": (("f4", 3), 8)}, "position"),
+        ({"position": (cltypes.int3, 16)}, "position"),
+        ({"turn": (("i4", (2, 2)), 32)}, "turn"),
+        ({"corners": (([("y", "i2"), ("x", "i2")], 2), 48)}, r"corners\[0\]\.y"),
+    ],
+)
+def test_fields_that_differ_from_the_struct_s_are_refused(pool, program, changes, field):
+    values = sevens(1, body(**changes))
+    with pytest.raises(clmem.ArgumentError, match=f"'p'.* field '{field}' .*\n.*in their order"):
+        first_byte(pool, program.to_body, pool.upload(values))
+    with pytest.raises(clmem.ArgumentError, match=f"'a'.* field '{field}'"):
+        pool.run(program.put_body, 1, pool.zeros(64, np.uint8), values[0])
+
+
+def test_svm_is_judged_by_its_dtype_and_order(pool, program, needs_svm):
+    def svm(*layout, **order):
+        return cl.SVM(cl.csvm_empty(pool.context, *layout, alignment=128, **order))
+
+    for memory, message in [
+        (svm(4, np.float64), "float64"),
+        (svm(16, np.uint8), "view"),
+        (svm((2, 3), np.float32, order="F"), r"\.T"),
+    ]:
+        with pytest.raises(clmem.ArgumentError, match=message):
+            first_byte(pool, program.to_float, memory)
+    memory = svm(4, np.float32)
+    cl.enqueue_copy(pool.queue, memory, sevens(4, np.float32))
+    assert first_byte(pool, program.to_float, memory) == 7
 
 
 @pytest.mark.parametrize(
@@ -148,12 +240,10 @@ def test_rows_count_as_they_lie_in_memory(pool, program):
         ("real", np.float64(2.5), np.float32(2.5)),
         ("real", np.int32(2), np.float32(2)),
         ("u32", 2**32 - 1, np.uint32(2**32 - 1)),
-        ("u32", np.bytes_(b"abcd"), np.bytes_(b"abcd")),
         ("s8", -128, np.int8(-128)),
         ("vector", (1, 2, 3), np.float32([1, 2, 3])),
         ("vector", cltypes.make_float4(1, 2, 3, 4), np.float32([1, 2, 3])),
         ("pair", np.complex64(1 + 2j), np.float32([1, 2])),
-        ("pair", np.uint64(5), np.uint64(5)),
         ("cfloat_t", np.complex128(1 + 2j), np.float32([1, 2])),
         ("entry", np.array((1, 2), "i8,i8"), np.int32(1)),
     ],
@@ -170,6 +260,9 @@ def test_a_value_is_converted_for_a_typedef(pool, program, name, value, expected
         ("real", 1e39, "where real is float, but 1e.39 is out of its range"),
         ("u32", -1, "out of its range"),
         ("u32", np.float32(2), "Pass an integer"),
+        ("u32", np.bytes_(b"abcd"), "Pass an integer"),
+        ("pair", np.uint64(5), "got a uint64"),
+        ("pair", cltypes.make_int2(1, 2), "got a int2"),
         ("s8", 128, "from -128 to 127"),
         ("vector", (1, 2), "got 2 values"),
         ("cfloat_t", np.float64(1), "got a float64"),

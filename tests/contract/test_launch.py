@@ -102,8 +102,8 @@ def test_scalars_are_converted_over_their_whole_range_and_no_further(pool, run, 
 
 
 @pytest.mark.oclgrind
-@pytest.mark.parametrize("dtype", [np.float32, cltypes.float2, cltypes.float4, np.uint8], ids=str)
-def test_a_pointer_takes_its_scalar_any_vector_of_it_and_bytes(pool, run, kinds, dtype):
+@pytest.mark.parametrize("dtype", [np.float32, cltypes.float2, cltypes.float4], ids=str)
+def test_a_pointer_takes_its_scalar_and_any_vector_of_it(pool, run, kinds, dtype):
     y = pool.zeros(32 // np.dtype(dtype).itemsize, dtype)
     run(kinds.vectors, 1, y, cltypes.make_float4(1, 2, 3, 4), (5, 6, 7))
     run(kinds.put_float, 1, y, 9)

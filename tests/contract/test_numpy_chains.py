@@ -14,7 +14,7 @@ from ..launching import built
 from ..model import EFFORT, quick_collections
 from ..support import KiB, traffic
 
-# It works on bytes, which go with any dtype, and leaves every third one alone.
+# It takes any dtype, works on bytes, and leaves every third one alone.
 SOURCE = """
 kernel void blend(global const void *x, global void *y, int nbytes) {
     for (int i = 0; i < nbytes; i++)
@@ -52,6 +52,7 @@ class Chain:
         for extent in shape:
             ends = sorted(self.random.randint(0, extent) for _ in range(2))
             choices = [slice(None), slice(1, None), slice(None, -1), slice(*ends)]
+            choices += [slice(None, None, self.random.choice([-1, 2, -3])), slice(*ends[::-1], -1)]
             items.append(
                 self.random.choice([*choices, ends[0] % extent, -1] if extent else choices)
             )
@@ -81,6 +82,14 @@ class Chain:
         array = np.array(self.values(self.random.choice(SHAPES), self.random.choice(DTYPES)))
         self.add(self.pool.upload(array, queue=self.queue()), array)
 
+    def upload_to_the_last_byte(self):
+        """Take a view that starts anywhere in a full block, and ends with it."""
+        shape, dtype = self.random.choice(SHAPES[1:6]), self.random.choice(DTYPES)
+        array = self.values(1 << math.prod(shape).bit_length(), dtype)
+        tail = slice(-math.prod(shape), None)
+        buffer = self.pool.upload(array, queue=self.queue())
+        self.add(buffer[tail].reshape(shape), array[tail].reshape(shape))
+
     def slice(self):
         buffer, array = self.pick()
         index = self.index(array.shape)
@@ -92,7 +101,11 @@ class Chain:
             if array.size % math.prod([*shape, factor]) == 0:
                 shape.append(factor)
         shape.insert(self.random.randint(0, len(shape)), -1)
-        self.add(buffer.reshape(shape), array.reshape(shape))
+        if array.size and not np.shares_memory(array, array.reshape(shape)):
+            with pytest.raises(clmem.ArgumentError, match="copy"):
+                buffer.reshape(shape)
+        else:
+            self.add(buffer.reshape(shape), array.reshape(shape))
 
     def view(self):
         (buffer, array), dtype = self.pick(), self.random.choice(DTYPES)
@@ -169,7 +182,8 @@ class Chain:
 
 
 STEPS = """upload slice slice slice reshape reshape view copy read write fill assign copy_from
-    copy_from copy_through_another_pool copy_from_pyopencl launch launch launch"""
+    copy_from copy_through_another_pool copy_from_pyopencl launch launch launch
+    upload_to_the_last_byte"""
 
 
 @pytest.mark.parametrize("check", [False, True], ids=["unchecked", "checked"])

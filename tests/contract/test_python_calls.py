@@ -76,7 +76,7 @@ def test_typedefs_structs_and_rounding_stay_in_the_engine(make_pool):
     kernel void k(global real *a, global u32 *b, global pair *c, global float2 *d, real e) {}
     """
     pool = make_pool(check=False)
-    buffers = [pool.empty(4, dtype) for dtype in ("f4", "f4", "i4,i4", "c8")]
+    buffers = [pool.empty(4, dtype) for dtype in ("f4", "i4", "i4,i4", "c8")]
 
     def launch(kernel):
         pool.run(kernel, 100, *buffers, 2.5, round_up=True)

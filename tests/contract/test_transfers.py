@@ -1,6 +1,7 @@
 """Transfers stage through pinned memory where that is faster, and succeed where they cannot."""
 
 import itertools
+import mmap
 import threading
 
 import numpy as np
@@ -253,3 +254,25 @@ def test_ctrl_c_as_a_copy_thread_starts_leaves_none_behind(
     assert np.array_equal(x.read(np.zeros_like(array)), array)
     pool.close()
     assert eventually(lambda: copy_threads() <= before)
+
+
+@pytest.mark.parametrize("method", ["write_async", "read_async"])
+def test_an_async_copy_s_wait_lets_go_of_its_array(pool, method):
+    x = pool.zeros(1000, np.int32)
+    for view in [x, x[::-1]] * 10:
+        with mmap.mmap(-1, x.nbytes) as mapped:  # Closing raises while an array on it lives.
+            event = getattr(view, method)(np.frombuffer(mapped, np.int32))
+            event.wait()
+        assert event.command_execution_status == 0
+
+
+def test_an_async_copy_s_event_is_pyopencl_s_and_may_be_dropped(pool):
+    event = pool.zeros(4, np.int32).read_async(np.empty(4, np.int32))
+    assert isinstance(event, cl.Event) and event in {cl.Event.from_int_ptr(event.int_ptr)}
+    cl.enqueue_marker(pool.queue, wait_for=[event]).wait()
+    cl.wait_for_events([event])
+    pool.finish()
+    twin = cl.Event.from_int_ptr(event.int_ptr)
+    references = twin.reference_count
+    del event
+    assert twin.reference_count < references

@@ -90,7 +90,7 @@ def test_an_input_is_not_copied_back(pool, make_queue, make_gate):
 def test_identical_views_are_one_argument(pool, part):
     grid, expected, program = pool.upload(GRID), GRID.copy(), built(pool.context, SOURCE)
     view = grid[part]
-    same = grid.reshape(-1).reshape(8, 256)[part].reshape(1, *view.shape, 1).view(np.uint8)
+    same = grid.reshape(-1).reshape(8, 256)[part].reshape(1, *view.shape, 1)
     pool.run(program.both, view.size, view, same)
     pool.run(program.sum, view.size, view, same, grid[part])
     expected[part] = 2 * (GRID[part] + 11)
@@ -164,9 +164,9 @@ def test_threads_that_share_a_view_lose_no_update(pool, make_queue):
     assert_array_equal(grid[:, 3].read(), GRID[:, 3] + 800)
 
 
-@pytest.mark.parametrize("refused", [0, 1], ids=["copy in", "copy back"])
+@pytest.mark.parametrize("refused", range(3), ids=["copy in", "kernel", "copy back"])
 def test_a_shortage_in_the_driver_does_not_run_the_kernel_twice(make_pool, refused):
-    pool, name, calls = make_pool(check=False), "clEnqueueCopyBufferRect", []
+    pool, name, calls = make_pool(check=False), "clEnqueueNDRangeKernel", []
     grid, count = pool.upload(GRID), pool.zeros(8, np.int32)
 
     def copy(*arguments):
@@ -175,7 +175,8 @@ def test_a_shortage_in_the_driver_does_not_run_the_kernel_twice(make_pool, refus
 
     with intercept(**{name: copy}):
         pool.run(built(pool.context, SOURCE).both, 8, count, grid[:, 3])
-    assert (len(calls), count.read().tolist()) == (3, [1] * 8)
+    # A refused kernel has its temporary filled again.
+    assert (len(calls), count.read().tolist()) == (4 + (refused == 1), [1] * 8)
     assert_array_equal(grid[:, 3].read(), GRID[:, 3] + 10)
 
 

@@ -1,6 +1,7 @@
 """Views: elements of a buffer, which share its memory, its order and its end."""
 
 import gc
+import math
 
 import numpy as np
 import pyopencl.array as cla
@@ -10,6 +11,7 @@ from numpy.testing import assert_array_equal
 import clmem
 
 from ..hazards import give_time
+from ..launching import built
 from ..support import SOURCE, open_gate
 
 ROWS = np.arange(30, dtype=np.int32).reshape(10, 3)
@@ -77,8 +79,8 @@ def test_indices_mean_what_they_do_in_numpy(pool, index):
     ("index", "message"),
     [
         *[
-            (index, "slices of step 1")
-            for index in (np.s_[::2], np.s_[::-1], np.s_[::0], np.s_[1.5:], 1.0, "x", None)
+            (index, "integers, slices")
+            for index in (np.s_[::0], np.s_[::1.5], np.s_[1.5:], 1.0, "x", None)
         ],
         *[(index, "read") for index in ([0, 1], np.arange(2), True, np.True_, ROWS > 0)],
         (10, r"10 is outside axis 0 .*\(10, 3\)"),
@@ -126,15 +128,11 @@ def test_records_are_assigned_one_by_one_or_as_a_list(pool):
     assert grid[2, 0].item() == (7, 8, 9.0)
 
 
-@pytest.mark.parametrize("bound", ["the limit", "the limit, spilling", "its own size"])
-def test_a_large_strided_fill_takes_a_small_temporary(make_pool, monkeypatch, bound):
-    if bound == "its own size":
-        monkeypatch.setattr("clmem.memory.fill._PIECE", 3000)
-    pool = make_pool(limit=44_000 if "limit" in bound else None, spill="spilling" in bound)
+def test_a_large_strided_fill_takes_a_temporary_of_one_element(pool):
     grid, expected = pool.zeros((101, 100), np.int32), np.zeros((101, 100), np.int32)
     grid[1:, 1:] = expected[1:, 1:] = 7
     assert_array_equal(grid.read(), expected)
-    assert pool.stats().peak_reserved_bytes < grid.capacity_bytes + 4000
+    assert pool.stats().peak_reserved_bytes <= grid.capacity_bytes + 64
 
 
 @pytest.mark.oclgrind
@@ -145,22 +143,99 @@ def test_a_view_of_another_dtype_may_start_at_any_byte(pool):
     assert_array_equal(buffer.view(("u2", 5)).read(), expected.view("u2").reshape(2, 5))
 
 
-def test_reshape_shares_memory_where_numpy_does(pool):
+def test_reshape_gives_a_view_or_refuses(pool):
     buffer, expected = pool.upload(VOLUME), VOLUME.copy()
-    for value, shape in enumerate([(3, 4, -1), (12, 5, 2, 2, 7), (-1,), (60, 28), (1, 60, 1, 28)]):
+    for value, shape in enumerate([(12, 5, 2, 2, 7), (60, 28), (1, 60, 1, 28)]):
         buffer[..., 1:5, :].reshape(*shape).fill(value)
         expected[..., 1:5, :].reshape(*shape).fill(value)
         assert_array_equal(buffer.read(), expected)
+    for shape in [(3, 4, -1), (-1,)]:
+        with pytest.raises(clmem.ArgumentError, match=r"\.copy\(\)"):
+            buffer[..., 1:5, :].reshape(shape)
 
 
-def test_a_buffer_has_a_length_and_rows_and_is_always_true(pool):
+STEPS = [
+    np.s_[::-1],
+    np.s_[::2],
+    np.s_[1::3, ::-2],
+    np.s_[::-1, ::-1, ::-1, ::-1, ::-1],
+    np.s_[..., 5:0:-2],
+    np.s_[:, 2, ::2, ::-3, 1::5],
+    np.s_[:: 10**30, :: -(10**30)],
+    np.s_[..., 2:4:-1],
+]
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("index", STEPS, ids=range(len(STEPS)))
+def test_a_slice_of_any_step_does_all_that_a_view_can(pool, index):
+    buffer, expected = pool.upload(VOLUME, np.int32), VOLUME.astype(np.int32)
+    view, part = buffer[index], expected[index]
+    out = np.empty(part.shape, np.int32)
+    view.read_async(out).wait()
+    for found in (out, view.read(), view.fetch().result(), view.copy().read()):
+        assert_array_equal(found, part, strict=True)
+
+    def borrowed():
+        with view.borrow() as array:
+            array.set(array.get() - 1) if array.size else None
+
+    for change, values in [
+        (lambda: view.write(-out), -out),
+        (lambda: view.write_async(2 * out).wait(), 2 * out),
+        (lambda: pool.run(built(pool.context).add, view.size, view, 3), 2 * out + 3),
+        (borrowed, 2 * out + 2),
+        (lambda: view.copy_from(view[::-1]), 2 * out[::-1] + 2),
+        (lambda: view.fill(7), 7),
+    ]:
+        change()
+        part[...] = values
+        assert_array_equal(buffer.read(), expected)
+
+
+@pytest.mark.parametrize("how", ["write", "fill", "copy_from"])
+def test_a_step_that_spans_all_of_a_spilled_buffer_keeps_its_gaps(make_pool, how):
+    pool, expected = make_pool(limit=7000, spill=True, check=False), np.arange(1001, dtype=np.int32)
+    buffer, ones = pool.upload(expected), np.ones(501, np.int32)
+    pool.empty(7000, np.uint8).release()
+    assert_array_equal(buffer[::-2].read(), expected[::-2])
+    getattr(buffer[::2], how)(
+        {"write": ones, "fill": 1}[how] if how != "copy_from" else pool.upload(ones)
+    )
+    expected[::2] = 1
+    assert_array_equal(buffer.read(), expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 8), (5, 3, 4), (3, 2, 3, 4)])
+@pytest.mark.parametrize("skipped", [1, 7])
+def test_views_may_end_at_their_block_s_last_byte(make_pool, shape, skipped):
+    host = np.arange(math.prod(shape) + skipped, dtype=np.float32)
+    pool = make_pool(limit=host.nbytes, check=False)
+    buffer = pool.upload(host)
+    assert buffer.capacity_bytes == host.nbytes
+    for index in (np.s_[..., -1], (slice(1, None),) * len(shape)):
+        expected = host[skipped:].reshape(shape)[index]
+        copy = make_pool().empty_like(expected)
+        copy.copy_from(buffer[skipped:].reshape(shape)[index])
+        assert_array_equal(copy.read(), expected)
+
+
+def test_a_tile_of_up_to_three_axes_is_transferred_with_no_temporary(make_pool):
+    expected = np.zeros((6, 5, 8), np.int32)
+    buffer = make_pool(limit=expected.nbytes, check=False).upload(expected)
+    for number, index in enumerate(
+        [np.s_[..., 7], np.s_[2, 1:, 3:], np.s_[1:, 1:, 1:], np.s_[1::2]]
+    ):
+        buffer[index] = expected[index] = np.full(expected[index].shape, number + 1)
+        assert_array_equal(buffer[index].read(), expected[index])
+    assert_array_equal(buffer.read(), expected)
+
+
+def test_a_buffer_has_a_length_and_rows(pool):
     buffer = pool.upload(ROWS)
     assert (len(buffer), buffer.ndim, buffer[0].ndim, buffer[0, 0].ndim) == (10, 2, 1, 0)
     assert [row.read().tolist() for row in buffer] == ROWS.tolist()
     assert type(buffer[-1, 1:2].item()) is int and buffer[-1, 1].item() == 28
-    element = buffer[0, 0]
-    assert element in {element} and element != buffer[0, 0]
-    assert buffer[:0] and buffer[0, 0] and pool.empty(0, np.int32)
 
 
 @pytest.mark.parametrize(

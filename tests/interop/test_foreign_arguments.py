@@ -14,7 +14,8 @@ import clmem
 
 from ..hazards import COUNT, DATA, NBYTES, contents, fill, give_time, lend_data, scribble
 from ..hazards import plain_buffer as plain
-from ..support import SOURCE, eventually, open_gate
+from ..launching import built
+from ..support import SOURCE, eventually, has_ended, open_gate
 
 SAMPLE = """
 kernel void sample(read_only image2d_t image, sampler_t sampler, global float4 *y) {
@@ -146,6 +147,20 @@ def test_an_arrays_events_are_waited_for_and_added_to(pool, program, make_queue,
     give_time(event)
     open_gate(gate)
     assert (array.get() == 6).all()
+
+
+def test_a_launch_comes_after_all_on_its_array_s_own_queue(make_pool, make_queue, make_gate):
+    pool = make_pool(check=False)
+    for queue in (make_queue(), make_queue(out_of_order=True)):
+        x, y = cla.to_device(queue, np.zeros(4, np.int32)), pool.zeros(4, np.int32)
+        gate = make_gate()
+        cl.enqueue_fill_buffer(queue, x.data, np.int32(2), 0, x.nbytes, wait_for=[gate])
+        on = pool.queue if not queue.properties else queue
+        launch = pool.run(built(pool.context).copy, 4, x, y, queue=on)
+        on.flush()
+        assert not eventually(lambda event=launch: has_ended(event), 0.1)
+        open_gate(gate)
+        assert y.read().tolist() == [2] * 4
 
 
 def test_many_launches_on_an_array_neither_wait_nor_pile_up_events(

@@ -13,7 +13,7 @@ import backend
 import toolchain
 
 ENGINE = Path(__file__).parents[2] / "clmem" / "engine"
-ENGINE_AND_BELOW = {"engine", "rectangles", "strides", "layout", "sizes", "errors", "stats"}
+ENGINE_AND_BELOW = {"engine", "shipped", "strides", "layout", "sizes", "errors", "stats"}
 IMPORT = re.compile(r"^ *(?:from +([\w.]+) +)?c?import +(\([^)]*\)|.*)", re.MULTILINE)
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows takes no notice of CC")

@@ -1,5 +1,6 @@
 """A failed command raises for whoever needs its result, and a stuck queue harms no other."""
 
+import random
 import sys
 import time
 import weakref
@@ -9,10 +10,15 @@ import pyopencl as cl
 import pytest
 
 import clmem
+from clmem.engine import books
+from clmem.pool import engine_of
 
 from ..isolated import isolated
+from ..model import EFFORT, Failing, Model, quick_collections
+from ..operations import OPERATIONS, UNSEEN
 from ..support import SOURCE, KiB, MiB, eventually, open_gate
 from ..survival import assert_all_returns, start
+from ..table import REAL, intercept
 
 DATA = np.arange(16 * KiB, dtype=np.int32)
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -136,6 +142,122 @@ def test_a_failure_that_nobody_asks_about_troubles_neither_close_nor_exit():
     pool.empty(DATA.shape, DATA.dtype).write_async(DATA, wait_for=[gate])
     time.sleep(0.1)
     gate.set_status(-5)
+
+
+SLOW = """
+kernel void slow(global int *y, global const int *x, int turns) {
+    volatile int v = 0;
+    for (int i = 0; i < turns; i++) v += i;
+    *y = ((volatile global const int *)x)[0];
+}
+"""
+
+
+@isolated
+@pytest.mark.parametrize("fails_on", ["the same queue", "another queue"])
+@pytest.mark.parametrize("overtaker", ["a new owner", "the same owner"])
+def test_a_failure_lets_nothing_overtake_a_running_kernel(fails_on, overtaker):
+    with clmem.Pool(check=False) as pool:
+        slow, gate = pool.build(SLOW).slow, cl.UserEvent(pool.context)
+        x, y, other = pool.upload(DATA + 1), pool.zeros(1, np.int32), pool.zeros(8, np.int32)
+        pool.run(slow, 1, y, x, 0).wait()
+        queue = pool.queue if fails_on == "the same queue" else cl.CommandQueue(pool.context)
+        pool.finish()
+        running = pool.run(slow, 1, y, x, 100_000_000)
+        pool.queue.flush()
+        other.fill(1, queue=queue, wait_for=[gate])
+        other.fill(2)
+        gate.set_status(-5)
+        if overtaker == "a new owner":
+            x.release()
+            x = pool.empty(DATA.shape, DATA.dtype)
+        x.fill(-1)
+        pool.queue.flush()
+        running.wait()
+        assert y.read(queue=cl.CommandQueue(pool.context)) == 1
+
+
+@isolated
+def test_a_gate_may_open_after_its_command_has_failed():
+    """PoCL 3.1 aborts if the command's event was freed meanwhile, and its memory used again."""
+    pool = clmem.Pool(check=False)
+    for _ in range(200):
+        late, failing = cl.UserEvent(pool.context), cl.UserEvent(pool.context)
+        pool.empty(4, np.int32).fill(6, wait_for=[failing])
+        pool.empty(99, np.int32).fill(1, wait_for=[late])
+        failing.set_status(-1)
+        with pytest.raises(clmem.DeviceError):
+            pool.finish()
+        litter = [bytes(size) + b"x" for size in range(520, 900, 8)]
+        for event in [cl.UserEvent(pool.context) for _ in range(4)]:
+            open_gate(event)
+        open_gate(late)
+        del litter
+
+
+@isolated
+def test_an_async_copy_s_wait_reports_the_failure_of_what_it_depended_on():
+    for pool, queue, gate in situations():
+        source, copy = pool.upload(DATA, queue=queue), pool.upload(DATA)
+        out = pool.host.empty(DATA.shape, DATA.dtype)
+        pool.finish()
+        source.fill(1, wait_for=[gate])
+        copy.copy_from(source)
+        event = copy.read_async(out)
+        time.sleep(0.1)
+        gate.set_status(-5)
+        for _ in range(2):
+            with pytest.raises(clmem.DeviceError, match="failed"):
+                event.wait()
+
+
+@isolated
+def test_after_a_failure_commands_are_still_retired_in_batches():
+    def count_waits(pool):
+        x, gate, waits = pool.zeros(4, np.int32), cl.UserEvent(pool.context), []
+        cl.enqueue_marker(pool.queue, wait_for=[gate])
+        for _ in range(50):
+            x.fill(1)
+        with intercept(clWaitForEvents=lambda *a: waits.append(a) or REAL["clWaitForEvents"](*a)):
+            open_gate(gate)
+            pool.queue.finish()
+            pool.finish()
+        return len(waits)
+
+    for pool, queue, gate in situations(check=False):
+        pool.empty(4, np.int32, queue=queue).fill(1, wait_for=[gate])
+        gate.set_status(-5)
+        with pytest.raises(clmem.DeviceError):
+            pool.finish()
+        assert min(count_waits(pool) for _ in range(5)) < 25
+
+
+class FailingModel(Failing, Model):
+    def begin_step(self):
+        if self.gates and self.chance(0.2):
+            # PoCL crashes if a command fails just as the one ahead of it ends.
+            state = engine_of(self.pool).state
+            books.flush(state)
+            for _ in range(5):
+                time.sleep(0.005)
+                assert eventually(lambda: books.stands_still(state))
+            self.gates.pop(self.random.randrange(len(self.gates))).set_status(-5)
+
+
+@isolated
+@pytest.mark.parametrize("queues", [1, 3])
+def test_random_programs_whose_gates_fail_never_read_wrong_values(queues):
+    pool = clmem.Pool()
+    program, names = pool.build(SOURCE), [name for name in OPERATIONS if name not in UNSEEN]
+    pool.zeros(4, np.int32)[::2].copy()  # Builds the kernel that copies views, for all the pools.
+    if "Intel" in pool.device.platform.name:  # As in `situations`.
+        FailingModel.new_queue = lambda model, out_of_order: cl.CommandQueue(pool.context)
+    with quick_collections():
+        for seed in range(8 * EFFORT):
+            model, choices = FailingModel(pool.context, program, queues=queues), random.Random(seed)
+            for _ in range(60):
+                model.perform(choices.choice(names), choices.random())
+            model.close()
 
 
 @pytest.fixture(params=[False, True], ids=["in_order", "out_of_order"])

@@ -120,7 +120,7 @@ class Device:
             self.violations.append(f"A {name} was given released memory.")
         command = self.add(Command(self, name, queue, waits, accesses, run, host))
         covers_all = name in ("marker", "barrier") and not waits
-        command.earlier = queue.all if covers_all else queue.blocking
+        command.earlier = queue.all if covers_all and not queue.in_order else queue.blocking
         for other in waits:
             command.earlier |= other.earlier | other.bit
         for other in self.commands:
@@ -189,6 +189,15 @@ class Device:
             for other in self.commands:
                 if any(command is each for each in other.waits):
                     self._settle(other, FAILED)
+            if command.queue and command.queue.in_order and not self.has_own_memory:
+                self._break_order(command)
+
+    def _break_order(self, failed):
+        """As on PoCL, the commands behind it fail too, and new ones wait for none before it."""
+        for other in self.commands:
+            if other.queue is failed.queue and other.bit > failed.bit:
+                self._settle(other, FAILED)
+        failed.queue.blocking = 0
 
     def poll(self, command):
         # How often a loop asks depends on the time, so only its first question moves anything.

@@ -9,6 +9,8 @@ on a queue of the wrapper's own, so it never holds a gated command or a failed e
 import ctypes
 import functools
 import math
+import operator
+import struct
 from ctypes import c_int32, c_size_t, string_at
 
 import pyopencl as cl
@@ -34,11 +36,26 @@ def call_real(name, *arguments):
     return REAL[name](*[x if isinstance(x, int) else ctypes.addressof(x) for x in copies])
 
 
+def kernel_name(kernel):
+    name = ctypes.create_string_buffer(64)
+    call_real("clGetKernelInfo", kernel, cl.kernel_info.FUNCTION_NAME, len(name), name, 0)
+    return name.value.decode()
+
+
 def rectangle(origin, region, row_pitch, slice_pitch):
     """Return the first byte of a rectangle, and how many it spans."""
     (x, y, z), (width, rows, slices) = words(origin, 3), words(region, 3)
     span = width + (rows - 1) * row_pitch + (slices - 1) * slice_pitch
     return x + y * row_pitch + z * slice_pitch, span
+
+
+def walked_spans(walk):
+    """Return the first byte and the span of the target and of the source of a strided copy."""
+    *starts, _, _, word_size, axis_count = struct.unpack_from("4q2i", walk)
+    axes = list(struct.iter_unpack("3q", walk[40:]))[:axis_count]
+    for side, start in enumerate(starts, 1):
+        reaches = [(axis[0] - 1) * axis[side] for axis in axes]
+        yield start + sum(min(0, each) for each in reaches), sum(map(abs, reaches)) + word_size
 
 
 class Driver(Device):
@@ -49,6 +66,8 @@ class Driver(Device):
         self.capacity = self.pinned_capacity = 1 << 30
         # The call, counted from 1, that is refused with `refusal_code`.
         self.calls_until_refusal, self.refusal_code, self.refused = 0, NO_MEMORY, None
+        # Called with the name of each call, as another thread might run meanwhile.
+        self.before_call = None
         self.shortages = self.callbacks_set = self.peak_bytes = self.context_references = 0
         self.memories, self._kernel_arguments, self._last_call = [], {}, None
 
@@ -60,6 +79,8 @@ class Driver(Device):
         is_ours = subject in self.objects or subject == self.context.int_ptr
         if not (is_ours or name in ("clSetKernelArg", "clBuildProgram")):
             return REAL[name](*arguments)
+        if self.before_call:
+            self.before_call(name)
         with self.lock:
             try:
                 if name.startswith("clRelease"):
@@ -100,6 +121,8 @@ class Driver(Device):
             self.flush(thing)
         elif name == "clReleaseEvent" and not thing.references:
             self.unseen.pop(thing, None)
+            if thing.status < 0 and any(other.status > 0 for other in thing.waits):
+                self.violations.append("A failed event was freed too soon, which aborts PoCL 3.1.")
         elif name == "clReleaseMemObject" and not thing.references:
             self.memories = [other for other in self.memories if other is not thing]
             self.check_release(thing)
@@ -247,11 +270,6 @@ class Driver(Device):
         spans, place = [(start, nbytes), (at, nbytes)], (start, at, nbytes)
         self._copy("clEnqueueCopyBuffer", queue, source, target, spans, place, waiting)
 
-    def clEnqueueCopyBufferRect(self, queue, source, target, start, at, region, *rest):
-        spans = [rectangle(start, region, *rest[:2]), rectangle(at, region, *rest[2:4])]
-        place = [string_at(triple, 24) for triple in (start, at, region)] + list(rest[:4])
-        self._copy("clEnqueueCopyBufferRect", queue, source, target, spans, place, rest[4:])
-
     def clEnqueueCopyBufferToImage(self, queue, source, image, start, origin, region, *waiting):
         nbytes, place = (
             self.objects[image].size,
@@ -273,7 +291,10 @@ class Driver(Device):
         elif name.endswith("Rect"):
             start, extent = rectangle(place[0], *place[2:5])
             nbytes = math.prod(words(place[2], 3))
-            assert rectangle(*place[1:3], *place[5:]) == (0, nbytes), "The host's side has gaps."
+            assert words(place[1], 3) + place[5:] == [0] * 5, "The host's side has gaps."
+            _, rows, slices = map(operator.add, words(place[0], 3), words(place[2], 3))
+            if slices * (place[4] or rows * place[3]) > self.objects[address].size:
+                self.violations.append("A rectangle's pitches don't fit, which NVIDIA refuses.")
             place[:3] = [string_at(triple, 24) for triple in place[:3]]
         else:
             start, nbytes, extent = 0, *[self.objects[address].size] * 2
@@ -303,13 +324,15 @@ class Driver(Device):
         self._kernel_arguments.setdefault(kernel, {})[index] = value
 
     def clEnqueueNDRangeKernel(self, queue, kernel, dimensions, offset, sizes, local, *waiting):
-        """Each kernel of `support.SOURCE` writes its last buffer, four bytes to a work item."""
         arguments, (count,) = dict(self._kernel_arguments[kernel]), words(sizes, dimensions)
         buffers = [value for value in arguments.values() if isinstance(value, Memory)]
-        accesses = [Access(x, 0, 4 * count, writes=x is buffers[-1]) for x in buffers]
-        self._submit(
-            "kernel", queue, waiting, accesses, lambda: self._launch(kernel, count, arguments)
-        )
+        if kernel_name(kernel) == "copy_strided":
+            name, spans = "copy", zip(buffers, walked_spans(arguments[2]), strict=True)
+            accesses = [Access(x, *span, writes=not side) for side, (x, span) in enumerate(spans)]
+        else:  # Each kernel of `support.SOURCE` writes its last buffer, four bytes to a work item.
+            name = "kernel"
+            accesses = [Access(x, 0, 4 * count, writes=x is buffers[-1]) for x in buffers]
+        self._submit(name, queue, waiting, accesses, lambda: self._launch(kernel, count, arguments))
 
     def _launch(self, kernel, count, arguments):
         held = {}

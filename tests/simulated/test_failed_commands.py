@@ -1,5 +1,7 @@
 """A command fails, on drivers that pass a failure down wait lists and on those that don't."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import clmem
 
 from ..support import open_gate
 from .device import FAILED
-from .world import World
+from .world import SHARED, World
 
 
 @pytest.fixture(params=["at once", "late", "never"])
@@ -96,3 +98,63 @@ def test_a_new_owner_does_not_inherit_a_failure(world, pool, spoil):
         with pytest.raises(clmem.DeviceError):
             bad.read()
     assert not pool.zeros(256, np.int32).read().any()
+
+
+def reuse_after_a_failure(world, fails_on, lends):
+    """Leave a write held back on a released block, fail a later command, and reuse the block."""
+    with world.pool(check=False) as pool:
+        slow, failing, other = world.gate(), world.gate(), pool.empty(8, np.int32)
+        if lends == "old":
+            old = pool(1024)
+            world.fill(pool.queue, old, 1, 0, 1024, [slow])
+        else:
+            old = pool.empty(256, np.int32)
+            old.fill(1, wait_for=[slow])
+        other.fill(2, wait_for=[failing], queue=world.queue() if fails_on == "another" else None)
+        other.fill(3)
+        old.release()
+        new = pool(1024) if lends == "new" else pool.empty(256, np.int32)
+        failing.set_status(FAILED)
+        if lends == "new":
+            world.fill(pool.queue, new, 4, 0, 1024)
+        else:
+            new.fill(4)
+        open_gate(slow)
+        new.release()
+        pool.queue.finish()
+    violations, world.violations = world.violations, []
+    return violations
+
+
+@pytest.mark.parametrize("lends", ["neither", "old", "new"])
+@pytest.mark.parametrize("fails_on", ["the same", "another"])
+def test_a_failure_lets_no_new_owner_overtake_the_old_one(fails_on, lends):
+    with World(SHARED) as world:
+        assert reuse_after_a_failure(world, fails_on, lends) == []
+
+
+@pytest.mark.parametrize("lends", ["neither", "old", "new"])
+def test_the_simulated_driver_reorders_for_a_pool_that_trusts_it(lends):
+    with World(SHARED) as world:
+        world.traits = dataclasses.replace(world.traits, failure_breaks_order=False)
+        violations = reuse_after_a_failure(world, "the same", lends)
+        assert "A fill races with an earlier fill." in violations
+
+
+def test_finish_reports_a_failure_without_waiting_for_a_gate_behind_it(world):
+    with world.pool(check=False) as pool:
+        failing, late = world.gate(), world.gate()
+        pool.empty(4, np.int32).fill(1, wait_for=[failing])
+        pool.empty(99, np.int32).fill(2, wait_for=[late])
+        failing.set_status(FAILED)
+        with pytest.raises(clmem.DeviceError):
+            pool.finish()
+        open_gate(late)
+
+
+def test_the_wait_for_an_async_read_reports_what_it_depended_on(world, pool, spoil):
+    bad, copy = pool.zeros(256, np.int32), pool.zeros(256, np.int32)
+    spoil(bad)
+    with pytest.raises(clmem.DeviceError):
+        copy.copy_from(bad)
+        copy.read_async(np.empty(256, np.int32)).wait()

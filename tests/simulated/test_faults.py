@@ -1,4 +1,4 @@
-"""One refused driver call, or one Ctrl-C, at each point of short programs in turn."""
+"""One refused driver call, one Ctrl-C or the pool's closing, at each point of short programs in turn."""
 
 import contextlib
 import gc
@@ -13,7 +13,7 @@ from clmem.engine.chores import visit
 from ..model import EFFORT
 from ..support import KiB, MiB
 from ..table import NO_MEMORY, intercept
-from .troubles import Interrupt, Refusal
+from .troubles import Closing, ClosingHandler, Interrupt, Refusal
 from .world import DISCRETE, SHARED, SimulatedModel, World
 
 INVALID_VALUE = -30
@@ -56,10 +56,14 @@ def play(model, steps, seed, trouble=None):
             trouble.attempt(model.world, model.perform, operation, f"{seed} {number}")
 
 
+def new_model(world, program, seed):
+    settings = {"limit": 3 * KiB, "spill": True} if program == "spill" else {}
+    return TroubledModel(world, **SETUPS[seed % len(SETUPS)] | settings)
+
+
 def run_program(trouble, kind, program, seed):
     with World(kind, seed) as world:
-        settings = {"limit": 3 * KiB, "spill": True} if program == "spill" else {}
-        model = TroubledModel(world, **SETUPS[seed % len(SETUPS)] | settings)
+        model = new_model(world, program, seed)
         play(model, BEFORE, seed)
         play(model, PROGRAMS[program], seed, trouble)
         gc.collect()
@@ -136,6 +140,29 @@ def test_ctrl_c_leaves_the_pool_usable_and_its_books_right():
                 tried.clear()
             try_all(interrupts(tried), run_program, kind, program, seed)
     assert len(tried) > 100
+
+
+def run_until_closed(trouble, kind, program, seed):
+    with World(kind, seed) as world:
+        model = new_model(world, program, seed)
+        play(model, BEFORE, seed)
+        trouble.attempt(world, play, model, PROGRAMS[program], seed)
+        world.run_all()
+        model.pool.close()
+        vars(model).clear()
+        gc.collect()
+        world.run_all()
+        for state in world.states():
+            visit(state)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_pool_that_closes_in_mid_call_gives_closed_error(program):
+    for kind, seed in cases(program):
+        handlers = map(ClosingHandler, itertools.repeat(set()))
+        runs = try_all(handlers, run_until_closed, kind, program, seed)
+        runs += try_all(map(Closing, itertools.count(1)), run_until_closed, kind, program, seed)
+        assert runs > 10
 
 
 def test_ctrl_c_as_a_busy_lent_buffer_returns_still_fences_it():

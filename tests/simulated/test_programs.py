@@ -1,20 +1,15 @@
 """Random programs. The device notes each race and early release, and each missing flush."""
 
-import contextlib
 import random
 
 import pytest
 
-import clmem
-
-from ..model import EFFORT
-from ..operations import OPERATIONS
+from ..model import EFFORT, Failing
+from ..operations import OPERATIONS, UNSEEN
 from ..support import KiB, traffic
 from .device import FAILED
 from .world import SimulatedModel, World
 
-# The operations in which other code enqueues commands.
-UNSEEN = ("lend", "use_lent", "borrow")
 SETUPS = {
     "in-order": {"queues": 1},
     "mixed": {"queues": 3},
@@ -83,8 +78,8 @@ def test_programs_survive_a_driver_that_runs_out_of_memory(kind, setup, spill):
     assert shortages > 0
 
 
-class FailingModel(SimulatedModel):
-    """Kernels and gates fail now and then. A read may raise, but must not return wrong data."""
+class FailingModel(Failing, SimulatedModel):
+    """Kernels and gates fail now and then."""
 
     def begin_step(self):
         super().begin_step()
@@ -92,24 +87,6 @@ class FailingModel(SimulatedModel):
             self.world.fails_next = "kernel"
         if self.gates and self.chance(0.05):
             self.gates.pop().set_status(FAILED)
-
-    def perform(self, operation, seed):
-        with contextlib.suppress(clmem.DeviceError):
-            super().perform(operation, seed)
-
-    def finish(self):
-        # An event says nothing about failures before it, so these reads cannot be judged.
-        self.reads.clear()
-        with contextlib.suppress(clmem.DeviceError):
-            super().finish()
-
-    def check_contents(self):
-        self.finish()
-        while self.items:
-            item = self.items.pop()
-            with contextlib.suppress(clmem.DeviceError):
-                if item.kind != "lent" and item.known.any():
-                    item.assert_matches(item.handle.read())
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """Things that go wrong once, at a chosen point of a program. `place` says where they did."""
 
+import contextlib
 import dis
 import inspect
+import itertools
 import os
 import sys
+import threading
 
 import clmem
 
@@ -28,6 +31,40 @@ class Refusal:
 
     def __str__(self):
         return f"call {self.count}, {self.place}, was refused with {self.code}."
+
+
+class Closing:
+    """Another thread closes the pools during clmem's call number `count` to the driver.
+
+    If that call is made under a pool's lock, the thread gets its turn at the next that is not.
+    """
+
+    def __init__(self, count):
+        self.count, self.place = count, None
+
+    def attempt(self, world, action, *arguments):
+        def close(name):
+            with contextlib.suppress(clmem.Error):  # The lock is held.
+                for state in world.states():
+                    state.close()
+                    self.place = name
+
+        def count(name):
+            if next(calls) >= self.count and threading.get_ident() == thread:
+                world.before_call = None
+                close(name)
+                world.before_call = None if self.place else count
+
+        calls, thread, world.before_call = itertools.count(1), threading.get_ident(), count
+        try:
+            action(*arguments)
+        except clmem.ClosedError:
+            assert self.place
+        finally:
+            world.before_call = None
+
+    def __str__(self):
+        return f"the pool closed in call {self.count}, {self.place}."
 
 
 class Interrupt:
@@ -84,7 +121,25 @@ class Interrupt:
             self.tried.add(point)
             where = [f"{f.f_code.co_name}:{f.f_lineno}" for f in (frame, frame.f_back)]
             self.place = f"{where[0]}, called from {where[1]}"
-            raise KeyboardInterrupt
+            self.strike()
+
+    def strike(self):
+        raise KeyboardInterrupt
 
     def __str__(self):
         return f"interrupted in {self.place}."
+
+
+class ClosingHandler(Interrupt):
+    """A signal handler closes the pools, at each point at which Ctrl-C could come."""
+
+    def attempt(self, world, action, *arguments):
+        self.world = world
+        try:
+            super().attempt(world, action, *arguments)
+        except clmem.ClosedError:
+            assert self.place
+
+    def strike(self):
+        for state in self.world.states():
+            state.close()

@@ -12,19 +12,25 @@ from clmem.devices import default_queue, traits
 from clmem.engine import worker
 from clmem.engine.chores import needs_polling, visit
 from clmem.engine.state import pool_states
+from clmem.engine.strided import strided_kernel
 from clmem.memory import polling
 
 from ..model import Model
 from ..support import SOURCE
 from ..table import intercept
-from .device import Clock
+from .device import Clock, Command
 from .driver import Driver
 
 # The traits of PoCL and of NVIDIA.
 SHARED, DISCRETE = "shared", "discrete"
 _TRAITS = {
     SHARED: {"is_cpu": True, "release_waits": False, "uses_callbacks": True},
-    DISCRETE: {"is_cpu": False, "holds_sub_buffers": False, "starts_unflushed": True},
+    DISCRETE: {
+        "is_cpu": False,
+        "holds_sub_buffers": False,
+        "starts_unflushed": True,
+        "failure_breaks_order": False,
+    },
 }
 # Each kind of driver, with each way in which its callbacks may come. NVIDIA's is given none.
 CALLBACK_CASES = [(SHARED, "prompt"), (SHARED, "late"), (SHARED, "never"), (DISCRETE, "unused")]
@@ -32,22 +38,23 @@ CALLBACK_CASES = [(SHARED, "prompt"), (SHARED, "late"), (SHARED, "never"), (DISC
 
 @functools.cache
 def _real_objects():
-    """Return a context that no other test uses, with a queue and a program in it."""
+    """Return a context that no other test uses, with a queue and programs in it."""
     context = cl.Context([default_queue().device])
     queue = cl.CommandQueue(context)
     with clmem.Pool(queue) as pool:
-        return context, queue, pool.build(SOURCE)
+        return queue, pool.build(SOURCE), strided_kernel(context, queue.device)
 
 
 class World(Driver):
     """A context manager. With no worker, nothing flushes or polls unless the test calls clmem."""
 
     def __init__(self, kind, seed=0, *, has_worker=False):
-        _, queue, self.program = _real_objects()
+        queue, self.program, _ = _real_objects()
         super().__init__(queue, seed, kind == DISCRETE)
         self.has_worker, self.clock = has_worker, Clock(self)
         self.traits = traits.Traits(
             alignment=max(queue.device.mem_base_addr_align // 8, 512 if kind == DISCRETE else 128),
+            total_memory=1 << 30,
             largest_allocation=queue.device.max_mem_alloc_size,
             has_own_memory=self.has_own_memory,
             **_TRAITS[kind],
@@ -120,7 +127,10 @@ class SimulatedModel(Model):
         return self.world.transfer("clEnqueueReadBuffer", *arguments)
 
     def wait(self, event):
-        self.world.wait(self.world.objects[event.int_ptr])
+        if isinstance(event, Command):
+            self.world.wait(event)
+        else:
+            event.wait()
 
     def expect_wait(self):
         self.world.rescue = self.open_gates

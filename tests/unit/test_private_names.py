@@ -12,10 +12,10 @@ from pyopencl import _cl
 
 import clmem
 from clmem.interop import bounds
-from clmem.interop.private import enqueue_functions
+from clmem.private import enqueue_functions
 
 PACKAGE = Path(clmem.__file__).parent
-MODULE = PACKAGE / "interop" / "private.py"
+MODULE = PACKAGE / "private.py"
 SOURCES = [path for suffix in ("py", "pyx", "pxd") for path in PACKAGE.rglob(f"*.{suffix}")]
 ARRAY_PARAMETERS = list(inspect.signature(pyopencl.array.Array.__init__).parameters)
 

@@ -11,8 +11,9 @@ import pytest
 
 import clmem
 from clmem.errors import ArgumentError
-from clmem.programs.shipped import kernel_path
+from clmem.programs.building import PLACEHOLDER, _padded
 from clmem.programs.source import load_source
+from clmem.shipped import kernel_path
 
 # Some compilers write to the log even when all is well.
 pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
@@ -102,13 +103,49 @@ def test_comments_in_any_script_leave_the_code_alone(tmp_path, encoding, comment
         assert load_source(path, ()).files[0][1].endswith(f"\n{KERNEL}")
 
 
-@pytest.mark.parametrize("saver", ["utf-16", "utf-16-be-bom", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("saver", ["utf-16", "utf-16-be-bom"])
 @pytest.mark.parametrize(
     "text", ["", "5", "\n", "// ok😀😀", "// ok 😀😀", f"// 开始{'═─' * 60}\n"]
 )
 def test_short_and_ornate_headers_are_read_exactly(save, saver, text):
     header = save("value.h", text, saver)
     assert dict(load_source(save("main.cl", '#include "value.h"'), ()).files)[header] == text
+
+
+@pytest.mark.parametrize("spaces", range(4))
+def test_one_nul_does_not_make_a_file_utf_16(tmp_path, spaces):
+    path, text = tmp_path / "main.cl", f"// a\0b{' ' * spaces}\n{KERNEL}"
+    path.write_bytes(text.encode())
+    assert load_source(path, ()).files[0][1] == text
+
+
+# Each would take hours if any part of the scan were quadratic, or worse.
+LONG = 100_000
+ODD_SOURCES = {
+    "a comment beside a macro": '#define H "a.h" // see 0 and 00\n#include H\n',
+    "words that overlap": "#define H 0 00 000\n#include H\n",
+    "open comments": "#include H\n" + "#/*\n" * LONG,
+    "one far end of many comments": "#/*\n" * LONG + "*/",
+    "open literals": "\xa0" + '"\\' * LONG,
+    "open brackets": "__has_include(<" * LONG,
+    "macros on one line": "__has_include(H) " * LONG,
+    "a chain of macros": "".join(f"#define M{n} M{n + 1}\n" for n in range(LONG)) + "#include M0",
+    "a long name": f"#define {'0' * LONG}1 x\n#define H 0 00\n#include H",
+}
+
+
+@pytest.mark.parametrize("name", ODD_SOURCES)
+def test_no_source_makes_the_scan_hang(tmp_path, name):
+    for file in ("a.h", "0" * 50 + "1.dat"):
+        (tmp_path / file).touch()
+    (tmp_path / "main.cl").write_text(ODD_SOURCES[name], "utf-8")
+    names = {path.name for path, _ in load_source(tmp_path / "main.cl", ()).files}
+    assert names == ({"main.cl", "a.h"} if "a.h" in ODD_SOURCES[name] else {"main.cl"})
+
+
+def test_many_words_kernel_do_not_make_the_padding_hang():
+    text = "// kernel\n" * LONG
+    assert _padded(text + ";kernel void f() {}") == f"{text};kernel void f(int {PLACEHOLDER}) {{}}"
 
 
 @pytest.mark.oclgrind

@@ -15,6 +15,8 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
 # Keeps a file that is not text from being read whole, as one line.
 _LONGEST_LINE = 1 << 16
+# The bytes that name the encoding: no more than the shortest header, and whole characters in any.
+_SAMPLE = 12
 _MARK_OR_NON_ASCII = re.compile(rb"^(\xff\xfe|\0*\xfe\xff)|[\x80-\xff]")
 
 
@@ -23,7 +25,7 @@ class Table:
 
     def __init__(self, file: io.BufferedReader, name: str) -> None:
         # The file is never rewound, so it may be a pipe.
-        if (start := file.peek(4)[:4]) == b"PK\x03\x04":
+        if (start := file.peek(_SAMPLE)[:_SAMPLE]).startswith(b"PK\x03\x04"):
             problem = "this is a workbook or a ZIP archive. Save the trace as CSV."
             raise TraceError.at(name, 1, problem)
         # The cells that count are ASCII, so a title in some code page has no say.

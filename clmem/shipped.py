@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..errors import ArgumentError
+from .errors import ArgumentError
 
 
 def kernel_path(name: str) -> Path:
     """The shipped kernel file ``name``, given with or without its ``.cl``."""
-    package = Path(__file__).absolute().parent.parent
+    package = Path(__file__).absolute().parent
     # A wheel holds the folder inside the package; a checkout keeps it at the top level.
     folder = package / "kernels"
     if not folder.is_dir():

@@ -1,0 +1,4 @@
+from .operations cimport Operation
+
+
+cdef object copy_event(Operation operation)

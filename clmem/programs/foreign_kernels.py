@@ -1,0 +1,96 @@
+"""clmem's copy of a ``pyopencl.Kernel``, and all that can be learnt of its parameters.
+
+Whether a kernel's source or argument info can be had varies, even between two runs of a program.
+So they serve only to refuse what the kernel would misread. A value is converted only to a type that
+the user has declared, or has asked for with -cl-kernel-arg-info.
+"""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from .. import private
+from ..devices.refusals import translating
+from ..engine.compiler import DriverKernel
+from ..engine.core import Engine
+from ..engine.kernels import signature_of
+from ..errors import ArgumentError, BuildError
+from .building import ARGUMENT_INFO
+from .kernel import Builds, Kernel, require_context
+from .signature import Kind, Parameter, Signature, read_signature
+from .source import Source, load_source
+
+# The signatures of the sources that each pool has built again. pyopencl makes a new kernel at each
+# `program.name`, so a loop may ask for the same ones in every round.
+_rebuilt: weakref.WeakKeyDictionary[Engine, dict[Source, dict[str, Signature]]]
+_rebuilt = weakref.WeakKeyDictionary()
+
+
+def copy_of(engine: Engine, kernel: cl.Kernel, values: Sequence[object]) -> Kernel:
+    """Return the copy for the engine's device, to launch with these values."""
+    copies: dict[tuple[cl.Context, cl.Device], Kernel] = vars(kernel).setdefault("_clmem", {})
+    key = engine.context, engine.device
+    # Types may have been declared since, but asking costs as much as a launch.
+    if key not in copies or _lacks_types(signature_of(copies[key]).parameters, values):
+        with translating():
+            copies[key] = Kernel(_signature(engine, kernel), original=kernel)
+    return copies[key]
+
+
+def _lacks_types(parameters: Sequence[Parameter], values: Sequence[object]) -> bool:
+    for parameter, value in zip(parameters, values, strict=False):
+        is_number = type(value) in (int, float, complex, bool)
+        if is_number and parameter.declared is None and not parameter.converts:
+            return True
+    return False
+
+
+def _signature(engine: Engine, kernel: cl.Kernel) -> Signature:
+    name = kernel.function_name
+    require_context(engine, name, kernel.context)
+    try:
+        program: Any = kernel.program
+    except cl.LogicError:  # Intel, once the user has dropped the program.
+        program = None
+    signature = read_signature(engine, DriverKernel(program or kernel, name), name, program)
+    options = program and program.get_build_info(engine.device, cl.program_build_info.OPTIONS)
+    parameters = signature.parameters
+    if signature.unresolved_names or any(each.kind is Kind.UNKNOWN for each in parameters):
+        text = private.source_of(kernel) or (program and program.get_info(cl.program_info.SOURCE))
+        rebuilt = _signatures_of(engine, text, options).get(name)
+        if rebuilt is not None and len(rebuilt.parameters) == len(parameters):
+            parameters = rebuilt.parameters
+    has_info, declared = ARGUMENT_INFO in (options or ""), private.declared_types(kernel)
+    return signature._replace(
+        parameters=tuple(
+            each._replace(
+                converts=has_info and each.kind is not Kind.UNKNOWN,
+                is_written=each.is_written or not has_info,
+                declared=np.dtype(declared[each.position]) if each.position in declared else None,
+            )
+            for each in parameters
+        )
+    )
+
+
+def _signatures_of(engine: Engine, text: str | None, options: str | None) -> dict[str, Signature]:
+    # Options that are not known could have chosen other types.
+    if not text or (options is None and re.search(r"#[ \t]*(if|include)", text)):
+        return {}
+    known = _rebuilt.setdefault(engine, {})
+    try:
+        source = load_source(text, options)
+    except ArgumentError:
+        return {}
+    if source not in known:
+        try:
+            known[source] = Builds(source).signatures(engine)
+        except BuildError:  # Its headers may be gone.
+            known[source] = {}
+    return known[source]

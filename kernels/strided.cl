@@ -1,0 +1,47 @@
+// Copies the elements of one strided array to another: a gather, a scatter, or both at once.
+// clmem/engine/strided.pxd declares the same structs, and explains their fields.
+
+typedef struct {
+    long extent, to, from;
+} Axis;
+
+typedef struct {
+    long to, from, words, run;
+    int word_size, axis_count;
+    Axis axes[33];
+} Walk;
+
+#define COPY_ROW(Word)                                                                       \
+    for (long i = 0; i < count; i++)                                                         \
+        *(global Word *)(to + i * row.to) = *(global const Word *)(from + i * row.from);     \
+    break
+
+kernel void copy_strided(global uchar *target, global const uchar *source, const Walk walk) {
+    const Axis row = walk.axes[0];
+    long next = get_global_id(0) * walk.run;
+    const long end = min(next + walk.run, walk.words);
+
+    while (next < end) {
+        long rest = next / row.extent;
+        const long column = next - rest * row.extent;
+        global uchar *to = target + walk.to + column * row.to;
+        global const uchar *from = source + walk.from + column * row.from;
+        for (int axis = 1; rest; axis++) {
+            const long above = axis + 1 < walk.axis_count ? rest / walk.axes[axis].extent : 0;
+            const long position = rest - above * walk.axes[axis].extent;
+            to += position * walk.axes[axis].to;
+            from += position * walk.axes[axis].from;
+            rest = above;
+        }
+
+        const long count = min(end - next, row.extent - column);
+        switch (walk.word_size) {
+        case 1: COPY_ROW(uchar);
+        case 2: COPY_ROW(ushort);
+        case 4: COPY_ROW(uint);
+        case 8: COPY_ROW(ulong);
+        default: COPY_ROW(uint4);
+        }
+        next += count;
+    }
+}
