@@ -42,9 +42,11 @@ cdef class Cache:
     who moves blocks here when their commands end.
     """
 
+    def __cinit__(self):
+        self.idle, self.repeats = FreeList(), Repeats()
+
     def __init__(self, limit, largest):
         self.limit, self.largest = min(limit, MOST_BYTES), min(limit, largest, MOST_BYTES)
-        self.idle, self.repeats = FreeList(), Repeats()
 
     cpdef int64_t pending(self) noexcept:
         return self.reserved - self.live - self.idle.nbytes

@@ -120,14 +120,19 @@ class Fetch(Future[NDArray[Any]]):
         with contextlib.suppress(DeviceError):  # The driver has refused to say.
             if not self._read.is_over():
                 return
-            if waits:
-                self._complete()
-            # Ctrl-C in concurrent.futures.wait can leave a future locked for good.
-            elif self._condition.acquire(blocking=False):
-                self._condition.release()
+            if waits or not self._is_locked():
                 self._complete()
             else:
                 outstanding[self] = True
+
+    def _is_locked(self) -> bool:
+        """Ctrl-C in concurrent.futures.wait can leave a lock of `set_result` held for good."""
+        waiters: list[Any] = list(self._waiters)
+        for condition in (self._condition, *(waiter.event._cond for waiter in waiters)):
+            if not condition.acquire(blocking=False):
+                return True
+            condition.release()
+        return False
 
 
 def complete_ended(*, waits: bool = True) -> None:

@@ -162,7 +162,7 @@ cdef class Handle:
 
     cdef bint is_alive(self) noexcept:
         cdef Handle parent = self.parent
-        if self.is_released or self.state.is_closed:
+        if self.is_released or self.state is None or self.state.is_closed:
             return False
         return parent is None or (not parent.is_released and parent.layout is self.parent_layout)
 
@@ -215,6 +215,8 @@ cdef class Handle:
 
     cdef object dead_error(self, str subject):
         cdef Handle parent = self.parent
+        if self.state is None:
+            return ArgumentError(f"{type(self).__name__} objects come from a Pool's methods.")
         if parent is not None:
             if not parent.is_alive():
                 return parent.dead_error(f"{subject or 'This'} is a view whose parent")

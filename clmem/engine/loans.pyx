@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 
 from .handles cimport new_handle, require_alive
 from .layouts cimport layout_of
-from .opencl cimport Event, address_of, api, check, cl_int, cl_queue, retain_memory
+from .opencl cimport Event, address_of, api, check, cl_int, cl_mem, cl_queue, retain_memory
 from .operations cimport Marker, gates_of, queue_of
 from .queues cimport Command
 from .system cimport enter_driver, leave_driver
@@ -33,18 +33,20 @@ cdef write_privately(PoolState state, Memory memory, cnp.ndarray contents):
     cdef size_t nbytes = cnp.PyArray_NBYTES(contents)
     cdef void *source = cnp.PyArray_DATA(contents)
     cdef cl_queue queue
+    cdef cl_mem target
     cdef cl_int code
     cdef double now = perf_counter() if state.command_logs else 0
     state.lock.acquire()
     try:
-        queue = state.own_queues.private().queue
+        state.require_open()
+        queue, target = state.own_queues.private().queue, memory.mem
         check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
     finally:
         state.unlock()
     enter_driver()
     with nogil:
         code = api.EnqueueWriteBuffer(
-            queue, memory.mem, True, 0, nbytes, source, 0, NULL, &event.event
+            queue, target, True, 0, nbytes, source, 0, NULL, &event.event
         )
         # A blocking write may return as soon as the driver has a copy of the source.
         code = code or api.WaitForEvents(1, &event.event)

@@ -14,7 +14,7 @@ from .tracker cimport failure_error
 from .waiting cimport flush
 
 cdef str SOURCE = "copy_from(): the source"
-# Without a bound, wait lists would grow with each copy of a chain.
+# Without a bound, wait lists would grow with each copy of a chain. User events are beyond it.
 cdef Py_ssize_t MOST_INHERITED = 8
 
 
@@ -46,6 +46,43 @@ cdef Operation plan_copy(
     return copy
 
 
+cdef list sources_of(Command last):
+    """Return the commands in flight whose failure would lose what `last` writes, and that."""
+    cdef list left = [last]
+    cdef dict found = {}
+    cdef set blocks
+    cdef Command command
+    while left:
+        command, blocks = left.pop(), None
+        if command.event == NULL or command in found:
+            continue
+        # An in-order queue needs no wait lists, so there the blocks tell who depends on whom.
+        while command is not None:
+            if blocks is None or not blocks.isdisjoint(command.blocks[: command.write_count]):
+                found[command], blocks = None, blocks or set()
+                blocks.update(command.blocks)
+                left += command.after or ()
+            is_first = command.previous == NULL or not command.queue.in_order
+            command = None if is_first else <Command>command.previous
+    return list(found)
+
+
+cdef list user_events_behind(Command writer):
+    """Return the user events that a write depends on. Raise if it is known to be lost."""
+    cdef dict events = {}
+    cdef Command command
+    cdef Event gate
+    for command in sources_of(writer):
+        failures = [(<DeviceBlock>block).failure for block in command.blocks]
+        for failure in failures + [(<Command>earlier).failure for earlier in command.after or ()]:
+            if failure is not None:
+                raise failure_error(failure)
+        for gate in command.gates or ():
+            if gate.is_user_event:
+                events[<size_t>gate.event] = gate
+    return list(events.values())
+
+
 @cython.no_gc
 @cython.final
 @cython.internal
@@ -62,6 +99,8 @@ cdef class Hold(Operation):
             writer.queue.flush()
             # Intel reports success behind a failed event, so the writer's gates are watched too.
             self.gates += [retain_event(writer.event), *(writer.gates or ())[:MOST_INHERITED]]
+            if self.state.tracker.user_gated or self.state.tracker.has_failed:
+                self.gates += user_events_behind(writer)
         if block.present_failure() is not None:
             raise failure_error(block.failure)
         self.memory = block.memory

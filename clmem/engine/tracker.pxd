@@ -29,6 +29,7 @@ cdef class Tracker:
     # Objects to drop once no lock is held.
     cdef list trash
     cdef str unreported_failure
+    # Whether a command in flight may depend on one that has failed.
     cdef bint has_failed
     # Grows whenever a command is retired: a sign that the queues are moving.
     cdef Py_ssize_t retired

@@ -210,6 +210,7 @@ cdef class Tracker:
         cdef bint seems_idle = newest_unfailed(queue) is None
         cdef Command marker = self.mark(queue)
         cdef double deadline = monotonic() + IDLE_MARKER_SECONDS
+        queue.flush()
         # PoCL crashes if a command fails just as the one ahead of it ends. On an idle queue the
         # marker would end just as this call returns, which is when a caller may fail its event.
         while seems_idle and status_of(marker.event) > 0 and monotonic() < deadline:
@@ -390,6 +391,8 @@ cdef class Tracker:
             self.user_gated.discard(command)
         command.retire(failure, self.trash)
         self.retired += 1
+        if self.has_failed and not command.queue.count:
+            self.has_failed = self.is_busy()
         for block in blocks:
             if block.free_list is not None:
                 self.inventory.place(block)

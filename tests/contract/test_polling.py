@@ -92,7 +92,7 @@ def test_a_look_follows_the_last_command_if_another_call_retires_it(
     x.fill(1, wait_for=[gate])
     assert eventually(lambda: sleeps[-2:] == [POLL] * 2)
 
-    def retire_just_after_the_visit(waits):
+    def retire_just_after_the_visit(waits=True):
         if not seen:
             open_gate(gate)
             x.read()

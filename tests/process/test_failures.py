@@ -1,5 +1,6 @@
 """A failed command raises for whoever needs its result, and a stuck queue harms no other."""
 
+import itertools
 import random
 import sys
 import time
@@ -77,6 +78,21 @@ def test_a_failure_reaches_what_was_computed_from_it_on_any_queue():
         with pytest.raises(clmem.DeviceError):
             pool.run(copy, KiB, first, second)
         assert_works(pool)
+
+
+@isolated
+def test_a_failure_reaches_another_pool_s_copy_through_any_chain():
+    for pool, queue, gate in situations(check=False):
+        with clmem.Pool(cl.CommandQueue(pool.context), check=False) as other:
+            chain = [pool.upload(DATA, queue=each) for each in (queue, queue, None, None)]
+            copy = other.upload(DATA)
+            chain[0].fill(1, wait_for=[gate])
+            for source, target in itertools.pairwise([*chain, copy]):
+                target.copy_from(source)
+            time.sleep(0.1)
+            gate.set_status(-5)
+            with pytest.raises(clmem.DeviceError):
+                copy.read()
 
 
 @isolated

@@ -1,6 +1,7 @@
 """A command fails, on drivers that pass a failure down wait lists and on those that don't."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -57,6 +58,19 @@ def test_what_was_copied_from_the_result_is_lost_too(world, pool, spoil):
     with pytest.raises(clmem.DeviceError):
         copy.copy_from(bad)
         copy.read()
+
+
+def test_another_pool_learns_of_a_gate_s_failure_through_any_chain(world, pool):
+    with world.pool() as other:
+        gate, copy, queue = world.gate(), other.zeros(256, np.int32), world.queue()
+        chain = [pool.zeros(256, np.int32, queue=each) for each in (None, None, queue, queue)]
+        chain[0].fill(1, wait_for=[gate])
+        for source, target in itertools.pairwise(chain):
+            target.copy_from(source)
+        gate.set_status(FAILED)
+        with pytest.raises(clmem.DeviceError):
+            copy.copy_from(chain[-1])
+            copy.read()
 
 
 def test_what_another_pool_copied_from_the_result_is_lost_too(world, pool, spoil):
@@ -143,7 +157,7 @@ def test_the_simulated_driver_reorders_for_a_pool_that_trusts_it(lends):
 
 def test_finish_reports_a_failure_without_waiting_for_a_gate_behind_it(world):
     with world.pool(check=False) as pool:
-        failing, late = world.gate(), world.gate()
+        failing, late, world.eagerness = world.gate(), world.gate(), 1
         pool.empty(4, np.int32).fill(1, wait_for=[failing])
         pool.empty(99, np.int32).fill(2, wait_for=[late])
         failing.set_status(FAILED)

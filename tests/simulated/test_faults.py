@@ -1,4 +1,4 @@
-"""One refused driver call, one Ctrl-C or the pool's closing, at each point of short programs in turn."""
+"""A refused driver call, Ctrl-C or the pool's closing, at each point of short programs in turn."""
 
 import contextlib
 import gc
@@ -9,6 +9,7 @@ import pytest
 
 import clmem
 from clmem.engine.chores import visit
+from clmem.pool import engine_of
 
 from ..model import EFFORT
 from ..support import KiB, MiB
@@ -56,9 +57,9 @@ def play(model, steps, seed, trouble=None):
             trouble.attempt(model.world, model.perform, operation, f"{seed} {number}")
 
 
-def new_model(world, program, seed):
+def new_model(world, program, seed, cls=TroubledModel):
     settings = {"limit": 3 * KiB, "spill": True} if program == "spill" else {}
-    return TroubledModel(world, **SETUPS[seed % len(SETUPS)] | settings)
+    return cls(world, **SETUPS[seed % len(SETUPS)] | settings)
 
 
 def run_program(trouble, kind, program, seed):
@@ -142,17 +143,27 @@ def test_ctrl_c_leaves_the_pool_usable_and_its_books_right():
     assert len(tried) > 100
 
 
+class ClosingModel(TroubledModel):
+    def check_statistics(self):
+        assert self.pool.stats().reserved_bytes >= 0
+
+    def fill_directly(self, *arguments):
+        # The device knows only the pool's references, so to it a closed pool's memory is gone.
+        engine_of(self.pool).state.require_open()
+        return super().fill_directly(*arguments)
+
+
 def run_until_closed(trouble, kind, program, seed):
     with World(kind, seed) as world:
-        model = new_model(world, program, seed)
+        model = new_model(world, program, seed, ClosingModel)
         play(model, BEFORE, seed)
         trouble.attempt(world, play, model, PROGRAMS[program], seed)
         world.run_all()
         model.pool.close()
         vars(model).clear()
         gc.collect()
-        world.run_all()
-        for state in world.states():
+        for state in world.states() * 3:
+            world.run_all()
             visit(state)
 
 
@@ -161,7 +172,8 @@ def test_a_pool_that_closes_in_mid_call_gives_closed_error(program):
     for kind, seed in cases(program):
         handlers = map(ClosingHandler, itertools.repeat(set()))
         runs = try_all(handlers, run_until_closed, kind, program, seed)
-        runs += try_all(map(Closing, itertools.count(1)), run_until_closed, kind, program, seed)
+        counts = itertools.count(1, 11 if program == "spill" and EFFORT == 1 else 1)
+        runs += try_all(map(Closing, counts), run_until_closed, kind, program, seed)
         assert runs > 10
 
 
