@@ -69,6 +69,7 @@ cdef class Round:
         cdef Marker marker
         try:
             given = self.upload(item, 0)
+            self.wait_for_sends()
             self.outcome = self.read(
                 step(*given) if spreads and isinstance(item, tuple) else step(given), 0
             )
@@ -85,11 +86,10 @@ cdef class Round:
                 (<Handle>handle).release_with_note(
                     "map() releases an input when its step returns. To keep one, copy() it."
                 )
-        self.wait_for_sends()
         state.note_undelivered(self.reads)
 
     cdef wait_for_sends(self):
-        """The source and the consumer may change an array as soon as either runs again."""
+        """The step, the source and the consumer may each change an array as soon as they run."""
         for command in self.sends:
             wait(self.engine.state, <Command>command)
 
