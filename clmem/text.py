@@ -11,10 +11,15 @@ _UNMARKED = ["utf_16_le", "utf_16_be"]
 
 
 def encoding_of(data: bytes) -> str:
-    # Code is not prose: none is too odd, and it is in no language.
+    may_be_unmarked = b"\0" in data
     match = from_bytes(
         data,
-        cp_isolation=_ENCODINGS + _UNMARKED if b"\0" in data else _ENCODINGS,
+        cp_isolation=_ENCODINGS + _UNMARKED if may_be_unmarked else _ENCODINGS,
+        # Otherwise the first that decodes it all is right, and how the text looks would mislead:
+        # a few symbols make UTF-8 pass for a code page.
+        steps=1,
+        chunk_size=512 if may_be_unmarked else 1,
+        # Code is not prose: none is too odd, and it is in no language.
         threshold=100,
         language_threshold=1,
         preemptive_behaviour=False,

@@ -28,6 +28,10 @@ def call_in_background(call: Callable[[], object]) -> None:
     _run()
 
 
+def is_in_callback() -> bool:
+    return _runner is threading.current_thread()
+
+
 def _run() -> None:
     while call := _next_call():
         with contextlib.suppress(BaseException):  # Such as SystemExit: the others must still run.

@@ -17,7 +17,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..errors import DeviceError
-from .callbacks import call_in_background, wait_for_those_due
+from .callbacks import call_in_background, is_in_callback, wait_for_those_due
 from .reads import Read
 from .shutdown import wait_in_exit_handler
 from .system import is_forked
@@ -50,7 +50,8 @@ class Fetch(Future[NDArray[Any]]):
         # What is to be called once it is done. Future's own list is lost if Ctrl-C comes just as
         # the outcome is set. This one is left for the worker.
         self._calls: deque[Callable[[], object]] = deque()
-        self._has_callback = False
+        # Whether it has a callback, and one that another callback has added.
+        self._has_callback = self._is_chained = False
         self.set_running_or_notify_cancel()
         outstanding[self], _news_at = is_polled, time.monotonic()
 
@@ -74,6 +75,7 @@ class Fetch(Future[NDArray[Any]]):
             add(fn)
         else:
             self._has_callback = True
+            self._is_chained |= is_in_callback()
             self._when_done(partial(call_in_background, partial(add, fn)))
 
     def __await__(self) -> Generator[Any, None, NDArray[Any]]:
@@ -143,17 +145,25 @@ def complete_ended(*, waits: bool = True) -> None:
 
 @atexit.register
 def _run_last_callbacks() -> None:
-    """A callback may be saving its result."""
+    """A callback may be saving its result, or fetch the next. A daemon's later ones don't count."""
     awaited = [future for future in list(outstanding) if future._has_callback]
+    while not is_forked():
+        are_done = not awaited or _await_at_exit(awaited)
+        wait_for_those_due()
+        awaited = [future for future in list(outstanding) if future._is_chained]
+        if not (are_done and awaited):
+            return
 
+
+def _await_at_exit(futures: list[Fetch]) -> bool:
     def are_done() -> bool:
         complete_ended(waits=False)
-        return not any(future in outstanding for future in awaited)
+        return not any(future in outstanding for future in futures)
 
-    if awaited and not is_forked():
-        with contextlib.suppress(DeviceError):  # A driver that refuses calls runs nothing either.
-            wait_in_exit_handler(are_done)
-    wait_for_those_due()
+    try:
+        return wait_in_exit_handler(are_done)
+    except DeviceError:  # A driver that refuses calls runs nothing either.
+        return False
 
 
 def patience() -> float:

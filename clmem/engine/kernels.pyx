@@ -78,8 +78,10 @@ cdef class CompiledKernel:
         """Return whether a pointer parameter reads this memory rightly."""
         cdef Slot *slot = &self.slots[index]
         if not (slot.is_triple and layout.shape and layout.shape[-1] == 3):
-            # Numbers go with any struct.
-            if layout.element != NO_ELEMENT and slot.element in (layout.element, NO_ELEMENT):
+            # Numbers go with any struct, since they have no fields to compare.
+            if layout.element != NO_ELEMENT and (
+                layout.element == slot.element or (layout.is_scalar and slot.element == NO_ELEMENT)
+            ):
                 return True
             if layout.dtype in <set>self.dtypes[index]:
                 return True

@@ -201,7 +201,8 @@ cdef Memory retain_memory(cl_mem mem)
 @cython.final
 cdef class Event:
     cdef cl_event event
-    # Whether it is a gate that the host has yet to end.
+    # Of a gate that was open when it was named: its queue, or whether the host is to end it.
+    cdef cl_queue queue
     cdef bint is_user_event
 
 

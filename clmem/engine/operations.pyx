@@ -279,5 +279,5 @@ cdef Event gate_of(PoolState state, cl_event event, str caller):
         # Intel disowns a queue that the user has dropped, but dropping it has flushed it.
         check(0 if code == INVALID_QUEUE else code, "clFlush")
     cdef Event gate = retain_event(event)
-    gate.is_user_event = status > 0 and queue == NULL
+    gate.queue, gate.is_user_event = queue, status > 0 and queue == NULL
     return gate

@@ -33,11 +33,15 @@ cdef bint is_usable(PoolState state) noexcept:
 
 
 def wait_in_exit_handler(is_done):
-    """Wait for ``is_done()`` while commands are running, out of the time that exit has for them."""
+    """Wait for ``is_done()`` while commands are running, out of the time that exit has for them.
+
+    Return whether it came true in time.
+    """
     global seconds_waited
     cdef double started = monotonic(), moved_at = started
     cdef PoolState state
-    while not is_done() and has_time(started, moved_at):
+    cdef bint is_true = False
+    while not is_true and has_time(started, moved_at):
         for state in list(states):
             state.lock.acquire()
             try:
@@ -46,7 +50,9 @@ def wait_in_exit_handler(is_done):
                 state.unlock()
         with nogil:
             sleep(STEP_SECONDS)
+        is_true = is_done()
     seconds_waited += monotonic() - started
+    return is_true
 
 
 cdef bint has_time(double started, double moved_at) noexcept:

@@ -40,7 +40,8 @@ cdef class Tracker:
     cdef WaitList wait_list(self, Command command, list after) except *
     cdef check_waits(self, Command command, list after)
     cdef Command mark(self, Queue queue)
-    cdef mark_unseen(self, Queue queue)
+    cdef bint may_fail_early(self, Command command, list after) except -1
+    cdef mark_unseen(self, Queue queue, bint is_for_user_event)
     cdef Queue add_queue(self, Queue queue)
     cdef remove_queue(self, Queue queue)
     cdef release_queues(self, double grace)

@@ -134,8 +134,8 @@ cdef class Tracker:
         cdef Py_ssize_t room = 0
         cdef bint restates_order = queue.in_order and self.failure_breaks_order
         if after is not None or command.gates is not None:
-            if restates_order and (self.user_gated or has_user_event(command.gates)):
-                self.mark_unseen(queue)
+            if restates_order and self.may_fail_early(command, after):
+                self.mark_unseen(queue, has_user_event(command.gates))
             self.check_waits(command, after)
             room = len(command.after or ()) + len(command.gates or ())
         if restates_order:
@@ -205,15 +205,23 @@ cdef class Tracker:
         self.commit(marker)
         return marker
 
-    cdef mark_unseen(self, Queue queue):
+    cdef bint may_fail_early(self, Command command, list after) except -1:
+        """Return whether a caller's event could fail it while earlier ones on its queue run."""
+        cdef Event gate
+        for gate in command.gates or ():
+            if gate.is_user_event or (gate.queue != NULL and gate.queue != command.queue.queue):
+                return True
+        return after is not None and bool(self.gated)
+
+    cdef mark_unseen(self, Queue queue, bint is_for_user_event):
         """Enqueue a marker to stand for other code's commands, should the next command fail."""
-        cdef bint seems_idle = newest_unfailed(queue) is None
+        cdef bint waits = is_for_user_event and newest_unfailed(queue) is None
         cdef Command marker = self.mark(queue)
         cdef double deadline = monotonic() + IDLE_MARKER_SECONDS
         queue.flush()
         # PoCL crashes if a command fails just as the one ahead of it ends. On an idle queue the
         # marker would end just as this call returns, which is when a caller may fail its event.
-        while seems_idle and status_of(marker.event) > 0 and monotonic() < deadline:
+        while waits and status_of(marker.event) > 0 and monotonic() < deadline:
             yield_processor()
 
     cdef Command fence(self, Queue queue, list blocks):

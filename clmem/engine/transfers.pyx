@@ -15,9 +15,11 @@ from .rectangles cimport Rectangle, find_rectangle
 from .sequences cimport temporary_for
 from .system cimport enter_driver, leave_driver
 from .tracker cimport WaitList
-from .waiting cimport flush, wait, wait_until_retired
+from .waiting cimport flush, wait
 
 import numpy as np
+
+from .indexing import indexed
 
 cnp.import_array()
 cdef object empty = np.empty
@@ -132,13 +134,22 @@ cdef bint needs_temporary(Handle handle) except -1:
     return handle.strides is not None and not find_rectangle(&rectangle, handle)
 
 
-cdef Handle gathered(Handle handle, Queue queue, list gates):
-    """Return the handle if the driver can read it as it lies, else a temporary of its elements."""
+cdef list parts_of(Handle handle, cnp.ndarray array):
+    """Return the handle and its contiguous array. Where a temporary would not fit, cut both up."""
+    cdef PoolState state = handle.state
+    cdef Py_ssize_t axis = 0
     if not needs_temporary(handle):
-        return handle
-    cdef Handle packed = temporary_for(handle, queue)
-    new_copy(packed, handle, queue, gates, None, "").submit()
-    return packed
+        return [(handle, array)]
+    cdef int64_t held = handle.parent.extent() if state.spills else state.cache.live
+    if handle.layout.nbytes <= state.cache.limit - held:
+        return [(handle, array)]
+    while handle.layout.shape[axis] == 1:
+        axis += 1
+    half, parts = handle.layout.shape[axis] // 2, []
+    for part in (slice(half), slice(half, None)):
+        index = (slice(None),) * axis + (part,)
+        parts += parts_of(indexed(Handle, handle, index), np.asarray(array)[index])
+    return parts
 
 
 cdef send(Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates):
@@ -155,29 +166,24 @@ cdef Command start_send(Handle handle, Layout layout, Queue queue, cnp.ndarray a
     cdef int64_t window = WINDOW if handle.is_linear() else nbytes
     if not nbytes:
         return None
-    if needs_temporary(handle):
-        return start_scatter(handle, queue, array, gates)
-    cdef Transfer transfer = new_transfer(handle, layout, queue, gates, True)
     if not cnp.PyArray_IS_C_CONTIGUOUS(array):
         array = cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
+    if needs_temporary(handle):
+        for part, piece in parts_of(handle, array):
+            send_part(part, queue, piece, gates)
+        return None
+    cdef Transfer transfer = new_transfer(handle, layout, queue, gates, True)
     cdef bint stages = is_staged(state, array)
     while stages and at < nbytes and stage(transfer, array, at, min(window, nbytes - at)):
         at += window
     return transfer.of_array(array, at, nbytes - at) if at < nbytes else None
 
 
-cdef Command start_scatter(Handle view, Queue queue, cnp.ndarray array, list gates):
-    """The same as `start_send`, through a temporary."""
-    cdef Handle packed = temporary_for(view, queue)
-    cdef Operation scatter = new_copy(view, packed, queue, None, None, "")
-    cdef Command command = start_send(packed, packed.layout, queue, array, gates)
-    try:
-        scatter.submit()
-    except Exception:
-        if command is not None:  # The array is the caller's again even so.
-            wait_until_retired(view.state, command, False)
-        raise
-    return command
+cdef send_part(Handle view, Queue queue, cnp.ndarray array, list gates):
+    cdef Handle packed = temporary_for(view, queue) if needs_temporary(view) else view
+    send(packed, packed.layout, queue, array, gates)
+    if packed is not view:
+        new_copy(view, packed, queue, None, None, "").submit()
 
 
 cdef bint is_staged(PoolState state, cnp.ndarray array) except -1:
@@ -279,29 +285,44 @@ cdef object start_transfer(
     """Start a copy from or to a checked, contiguous array, and return its event."""
     if not layout.nbytes:
         return copy_event(enqueue_nothing(handle.state, queue, gates))
-    cdef Handle packed = handle
-    cdef Operation scatter = None
-    if not to_device:
-        packed = gathered(handle, queue, gates)
-    elif needs_temporary(handle):
-        packed = temporary_for(handle, queue)
-        scatter = new_copy(handle, packed, queue, None, None, "")
-    layout = layout if packed is handle else packed.layout
-    cdef Transfer transfer = new_transfer(packed, layout, queue, gates, to_device)
-    cdef Operation last = transfer if scatter is None else scatter
-    last.shares_event = True
-    transfer.of_array(array, 0, layout.nbytes)
-    if scatter is not None:
-        scatter.submit()
+    cdef Operation last = start_parts(handle, layout, queue, array, gates, to_device, True)
     flush(handle.state, last.command)
     return copy_event(last)
 
 
 cdef Command start_read(Handle handle, Layout layout, Queue queue, cnp.ndarray out, list gates):
     assert cnp.PyArray_IS_C_CONTIGUOUS(out) and cnp.PyArray_NBYTES(out) == layout.nbytes
-    cdef Handle source = gathered(handle, queue, gates)
-    layout = layout if source is handle else source.layout
-    return new_transfer(source, layout, queue, gates, False).of_array(out, 0, layout.nbytes)
+    return start_parts(handle, layout, queue, out, gates, False, False).command
+
+
+cdef Operation start_parts(
+    Handle handle, Layout layout, Queue queue, cnp.ndarray array, list gates, bint to_device,
+    bint shares_event,
+):
+    """Start a copy that uses the array itself, and return the operation that ends it."""
+    cdef Transfer transfer
+    cdef Operation last = None
+    cdef Handle part, packed
+    cdef Command previous = None
+    if not needs_temporary(handle):
+        transfer = new_transfer(handle, layout, queue, gates, to_device)
+        transfer.shares_event = shares_event
+        transfer.of_array(array, 0, layout.nbytes)
+        return transfer
+    for part, piece in parts_of(handle, array):
+        last = transfer = packed = None  # The next temporary may need the room of the last.
+        packed = temporary_for(part, queue) if needs_temporary(part) else part
+        if packed is not part and not to_device:
+            new_copy(packed, part, queue, gates, None, "").submit()
+        last = transfer = new_transfer(packed, packed.layout, queue, gates, to_device)
+        if packed is not part and to_device:
+            last = new_copy(part, packed, queue, None, None, "")
+        transfer.follow(previous, False)
+        last.shares_event = shares_event
+        previous = transfer.of_array(piece, 0, packed.layout.nbytes)
+        if last is not transfer:
+            last.submit()
+    return last
 
 
 cdef Command copy_block(PoolState state, DeviceBlock block, array, int64_t nbytes, bint to_device):

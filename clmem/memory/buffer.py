@@ -110,11 +110,6 @@ class Buffer(Fillable):
     def __contains__(self, value: object) -> NoReturn:
         raise ArgumentError("A buffer's values are on the device. Use `value in buffer.read()`.")
 
-    def __bool__(self) -> bool:
-        if self.size == 1:
-            raise ArgumentError("This element is on the device. Test its item(), which waits.")
-        return True
-
     def __int__(self) -> int:
         return int(self.item())
 

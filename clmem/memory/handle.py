@@ -46,7 +46,7 @@ def released_on_error(handle: Handle) -> Iterator[None]:
 def _has_values(other: object) -> bool:
     if isinstance(other, list | tuple) and other:
         return _has_values(other[0])
-    return isinstance(other, numbers.Number | np.generic | np.ndarray | Array)
+    return isinstance(other, numbers.Number | bytes | np.generic | np.ndarray | Array)
 
 
 class DeviceMemory(Handle):
@@ -91,6 +91,11 @@ class DeviceMemory(Handle):
     ) -> cl.Event:
         """Copy any device memory of the same shape and dtype, and return the event."""
         return copy(self._engine, self, other, queue, wait_for)
+
+    def __bool__(self) -> bool:
+        if self.size == 1:
+            raise ArgumentError("This element is on the device. Test its item(), or read() it.")
+        return True
 
     def __eq__(self, other: object) -> bool:
         # Otherwise `while flags[0] != 0` would never end.

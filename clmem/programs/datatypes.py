@@ -71,9 +71,9 @@ def misreading(datatype: DataType, dtype: Dtype, row: int, fix: str) -> str | No
     if dtype != native and datatype.size > 1:
         wanted = "dtype.newbyteorder('=')" if dtype.names else f"np.{native.name}"
         return f"{held}, whose byte order is not the device's.\n{fix.format(wanted)}."
-    if scalar is not None or dtype.names is None or element_of(dtype):
+    if scalar is not None or dtype.names is None:
         return None
-    if 1 < datatype.size != dtype.itemsize:
+    if not element_of(dtype) and 1 < datatype.size != dtype.itemsize:
         return f"{held}, of {dtype.itemsize} bytes.\n{STRUCT_FIX}"
     if difference := datatype.compare_fields and datatype.compare_fields(dtype):
         return f"{held}, {difference}.\n{STRUCT_FIX}"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +11,7 @@ from .datatypes import DataType, Dtype
 
 
 class Field(NamedTuple):
-    # As C would name it, such as "corners[0].x".
+    # As C would name it, such as "corners[0].x". Empty for the struct itself.
     path: str
     # In bytes from the start of the outermost struct.
     offset: int
@@ -21,7 +19,11 @@ class Field(NamedTuple):
 
     def difference_from(self, offset: int, theirs: DataType) -> str | None:
         """`theirs` has the size of the struct's field, and its element even if it is an array."""
-        if offset == self.offset and self._has_size_of(theirs) and self._has_element_of(theirs):
+        if (
+            offset == self.offset
+            and self._has_size_of(theirs)
+            and _is_made_of(self.dtype.base, theirs)
+        ):
             return None
         kind = theirs if theirs.element is None else f"{theirs.size} bytes of {theirs.element}"
         return (
@@ -32,32 +34,25 @@ class Field(NamedTuple):
     def _has_size_of(self, theirs: DataType) -> bool:
         size = self.dtype.itemsize
         # A dtype may leave out the padding at the end of a struct, or of a vector of three.
-        if _is_record(self.dtype) and theirs.element is None:
+        if self.dtype.names and theirs.element is None:
             return size <= theirs.size
         return size == theirs.size or (theirs.lanes == 3 and 4 * size == 3 * theirs.size)
 
-    def _has_element_of(self, theirs: DataType) -> bool:
-        base = self.dtype.base
-        if theirs.element is None or not (base.kind in "biufc" or element_of(base)):
-            return True
-        scalar = {"b": "u1", "c": f"f{base.itemsize // 2}"}.get(base.kind, base)
-        return theirs.has_element(element_of(np.dtype(scalar)))
+    def members(self, words: set[str]) -> list[Field]:
+        """Return the fields of its dtype whose names, or titles, are among a source's `words`."""
+        prefix = f"{self.path}{'[0]' * self.dtype.ndim}." if self.path else ""
+        return [
+            Field(prefix + name, self.offset + place[1], place[0])
+            for name, place in dict(self.dtype.base.fields or ()).items()
+            if name in words
+        ]
 
 
-def fields_of(dtype: Dtype, words: set[str], prefix: str = "", start: int = 0) -> Iterator[Field]:
-    """Yield the fields, nested ones too, whose names are among a source's `words`."""
-    for name in filter(words.__contains__, dtype.names or ()):
-        assert dtype.fields is not None
-        field, offset = dtype.fields[name][:2]
-        yield Field(prefix + name, start + offset, field)
-        if _is_record(field.base):
-            inner = f"{prefix}{name}{'[0]' * field.ndim}."
-            yield from fields_of(field.base, words, inner, start + offset)
-
-
-def words_in(code: str) -> set[str]:
-    return set(re.findall(r"\w+", code))
-
-
-def _is_record(dtype: Dtype) -> bool:
-    return dtype.names is not None and element_of(dtype) is None
+def _is_made_of(dtype: Dtype, theirs: DataType) -> bool:
+    if dtype.names:
+        return all(_is_made_of(dtype[name].base, theirs) for name in dtype.names)
+    # Bare bytes are padding, or the user's own business.
+    if theirs.element is None or dtype.kind == "V":
+        return True
+    same = {"b": "u1", "S": "u1", "U": "u4", "m": "i8", "M": "i8", "c": f"f{dtype.itemsize // 2}"}
+    return theirs.has_element(element_of(np.dtype(same.get(dtype.kind, dtype))))

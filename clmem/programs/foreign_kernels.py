@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,10 @@ from .. import private
 from ..devices.refusals import translating
 from ..engine.compiler import DriverKernel
 from ..engine.core import Engine
-from ..engine.kernels import signature_of
 from ..errors import ArgumentError, BuildError
 from .building import ARGUMENT_INFO
 from .kernel import Builds, Kernel, require_context
-from .signature import Kind, Parameter, Signature, read_signature
+from .signature import Kind, Signature, read_signature
 from .source import Source, load_source
 
 # The signatures of the sources that each pool has built again. pyopencl makes a new kernel at each
@@ -32,23 +30,14 @@ _rebuilt: weakref.WeakKeyDictionary[Engine, dict[Source, dict[str, Signature]]]
 _rebuilt = weakref.WeakKeyDictionary()
 
 
-def copy_of(engine: Engine, kernel: cl.Kernel, values: Sequence[object]) -> Kernel:
-    """Return the copy for the engine's device, to launch with these values."""
+def copy_of(engine: Engine, kernel: cl.Kernel, *, is_stale: bool = False) -> Kernel:
+    """Return the copy for the engine's device. Asking for declared types costs a launch's time."""
     copies: dict[tuple[cl.Context, cl.Device], Kernel] = vars(kernel).setdefault("_clmem", {})
     key = engine.context, engine.device
-    # Types may have been declared since, but asking costs as much as a launch.
-    if key not in copies or _lacks_types(signature_of(copies[key]).parameters, values):
+    if is_stale or key not in copies:
         with translating():
             copies[key] = Kernel(_signature(engine, kernel), original=kernel)
     return copies[key]
-
-
-def _lacks_types(parameters: Sequence[Parameter], values: Sequence[object]) -> bool:
-    for parameter, value in zip(parameters, values, strict=False):
-        is_number = type(value) in (int, float, complex, bool)
-        if is_number and parameter.declared is None and not parameter.converts:
-            return True
-    return False
 
 
 def _signature(engine: Engine, kernel: cl.Kernel) -> Signature:
@@ -80,14 +69,15 @@ def _signature(engine: Engine, kernel: cl.Kernel) -> Signature:
 
 
 def _signatures_of(engine: Engine, text: str | None, options: str | None) -> dict[str, Signature]:
-    # Options that are not known could have chosen other types.
-    if not text or (options is None and re.search(r"#[ \t]*(if|include)", text)):
-        return {}
-    known = _rebuilt.setdefault(engine, {})
     try:
-        source = load_source(text, options)
+        source = load_source(text or "", options)
     except ArgumentError:
         return {}
+    # Options that are not known could have chosen other types.
+    texts = [source.text, *(text for _, text in source.files)]
+    if options is None and any(re.search(r"#[ \t]*if", text) for text in texts):
+        return {}
+    known = _rebuilt.setdefault(engine, {})
     if source not in known:
         try:
             known[source] = Builds(source).signatures(engine)

@@ -46,10 +46,20 @@ def convert_and_launch(
     if isinstance(given_kernel, Kernel):
         kernel = for_device_of(engine, given_kernel)
     else:
-        kernel = copy_of(engine, given_kernel, values)
+        kernel = copy_of(engine, given_kernel)
     signature = signature_of(kernel)
     sizes, local, offset = checked_geometry(signature.name, global_size, local_size, global_offset)
-    arguments = Arguments(engine, signature, values)
+    try:
+        arguments = Arguments(engine, signature, values)
+    except ArgumentError:
+        if isinstance(given_kernel, Kernel):
+            raise
+        # Its types may have been declared since it was copied.
+        kernel = copy_of(engine, given_kernel, is_stale=True)
+        if signature_of(kernel).declared_types == signature.declared_types:
+            raise
+        signature = signature_of(kernel)
+        arguments = Arguments(engine, signature, values)
     signature.limits.check(signature.name, sizes, local, round_up, arguments.local_bytes)
     queue = _shared_queue(engine, arguments) if queue is None else queue
     gates = engine.checked_events(wait_for, f"{signature.name}()")

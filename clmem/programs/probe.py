@@ -7,6 +7,7 @@ question, whose required group size is made of the answers. Nothing is launched.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ..engine.compiler import DriverKernel
 from ..errors import BuildError
 from .building import build
 from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType, Dtype
-from .fields import fields_of, words_in
+from .fields import Field
 from .source import Source
 from .textfile import without_comments
 
@@ -64,25 +65,36 @@ class Probe:
             if name in COMPLEX_TYPES and COMPLEX_TYPES[name].size == datatype.size:
                 datatype = COMPLEX_TYPES[name]
             elif datatype.element is None:
-                datatype = datatype._replace(compare_fields=functools.partial(self._compare, name))
+                compare = functools.partial(self._compare, name, datatype.size)
+                datatype = datatype._replace(compare_fields=compare)
             types[name] = datatype
         return types
 
-    def _compare(self, name: str, dtype: Dtype) -> str | None:
-        """C cannot list a struct's fields, so the compiler is asked about the dtype's."""
+    def _compare(self, name: str, size: int, dtype: Dtype) -> str | None:
         if (name, dtype) not in self._differences:
-            source = self._source
-            code = map(without_comments, [source.text, *(text for _, text in source.files)])
-            words = words_in(" ".join([*code, source.options]))
-            fields = {
-                _Question(name, each.path, "".join(f"[{n}]" for n in each.dtype.shape[1:])): each
-                for each in fields_of(dtype, words)
-            }
             with translating():
-                answers = self._ask(list(fields))
-            found = (fields[asked].difference_from(*answer) for asked, answer in answers.items())
-            self._differences[name, dtype] = next(filter(None, found), None)
+                self._differences[name, dtype] = self._find_difference(name, size, dtype)
         return self._differences[name, dtype]
+
+    def _find_difference(self, name: str, size: int, dtype: Dtype) -> str | None:
+        """C cannot list a struct's fields, so the compiler is asked about the dtype's."""
+        source = self._source
+        code = map(without_comments, [source.text, *(text for _, text in source.files)])
+        words = set(re.findall(r"\w+", " ".join([*code, source.options])))
+        fields = Field("", 0, dtype).members(words)
+        while fields:
+            asked = {
+                _Question(name, each.path, "".join(f"[{n}]" for n in each.dtype.shape[1:])): each
+                for each in fields
+            }
+            fields = []
+            for question, (offset, theirs) in self._ask(list(asked)).items():
+                if difference := asked[question].difference_from(offset, theirs):
+                    return difference
+                if size != dtype.itemsize:
+                    return f"of {dtype.itemsize} bytes"
+                fields += asked[question].members(words) if theirs.element is None else []
+        return None
 
     def _ask(self, questions: Sequence[_Question]) -> dict[_Question, tuple[int, DataType]]:
         """Return the offset and the type for each question that compiles."""
@@ -109,19 +121,15 @@ def _probes(questions: Sequence[_Question]) -> str:
     names = (*BUILTIN_TYPES, *(question.name for question in questions))
     lines = [_PRELUDE, *(f"#undef {name.split()[-1]}" for name in names)]
     for index, (name, path, inner_extents) in enumerate(questions):
-        subject, offset, forms = name, "0", {""}
+        subject, offset = name, "0"
         if path is not None:
             subject = f"__typeof__((({name} *)0)->{path})"
-            offset, forms = f"__builtin_offsetof({name}, {path})", {"", "[]", f"[]{inner_extents}"}
+            offset = f"__builtin_offsetof({name}, {path})"
         lines.append(f"__kernel __attribute__((reqd_work_group_size(sizeof({subject}) + 1, 1")
         for code, known in enumerate(_KNOWN, 1):
-            macro = None if known == "half" else _NEEDS.get(known.rstrip("0123456789"))
-            # Without its extension, there may be a pointer to half but no array of it.
-            usable = {""} if known == "half" else forms
-            term = " ".join(
-                f"+ {code} * __builtin_types_compatible_p({subject}, {known}{form})"
-                for form in sorted(usable)
-            )
-            lines.append(f"#ifdef {macro}\n{term}\n#endif" if macro else term)
+            for form in sorted({known, f"{known}[]", f"{known}[]{inner_extents}"}):
+                term = f"+ {code} * __builtin_types_compatible_p({subject}, {form})"
+                macro = None if form == "half" else _NEEDS.get(known.rstrip("0123456789"))
+                lines.append(f"#ifdef {macro}\n{term}\n#endif" if macro else term)
         lines.append(f", {offset} + 1))) void clmem_probe_{index}(int clmem_unused) {{}}\n")
     return "\n".join(lines)

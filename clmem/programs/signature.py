@@ -71,6 +71,10 @@ class Signature(NamedTuple):
         names = {p.type_name for p in self.parameters if not p.datatype.is_builtin}
         return {name for name in names - {"void"} if re.fullmatch(r"[\w ]+", name)}
 
+    @property
+    def declared_types(self) -> list[str]:
+        return [str(parameter.declared) for parameter in self.parameters]
+
     def resolved(self, types: Mapping[str, DataType]) -> Signature:
         known = (p._replace(datatype=types.get(p.type_name, p.datatype)) for p in self.parameters)
         return self._replace(parameters=tuple(known))

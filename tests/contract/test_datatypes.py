@@ -17,6 +17,7 @@ POINTERS = {
     name.replace(" ", "_"): name
     for name in (
         *("float", "float2", "float3", "char", "uchar", "uchar3", "void", "cfloat_t"),
+        *("row", "point"),
         *(
             "real",
             "vector",
@@ -44,6 +45,8 @@ typedef signed char s8;
 typedef struct { int tag; long count; } entry;
 struct tagged { char tag; float value; };
 struct opaque;
+typedef float row[4];
+typedef struct { float x, y; } point;
 typedef struct {
     int id;
     real mass;
@@ -104,6 +107,9 @@ def first_byte(pool, kernel, argument):
         ("float", 4, "?", r"bool.\n.*np.float32"),
         ("real", 4, "i4", r"int32.\n.*view\(np.float32\)"),
         ("real", 4, "c8", "complex64"),
+        ("row", (2, 4), "f8", "float64"),
+        ("point", 4, cltypes.int2, "field 'x' is int32"),
+        ("point", 4, cltypes.float4, "of 16 bytes"),
         ("real", 4, "f4,i4", r"\n.*view"),
         ("u32", 4, "i8", r"where u32 is uint, but .* int64"),
         ("u32", 4, "f4", r"\n.*view\(np.uint32\)"),
@@ -140,6 +146,8 @@ def test_memory_that_would_be_misread_is_refused(pool, program, form, name, shap
         ("entry", 4, [ALIGNED, "i8,i8", "f4", "f8", "u1", cltypes.float2, "S5"]),
         ("cfloat_t", 4, ["c8", "f4", cltypes.float2]),
         ("float2", 4, ["c8"]),
+        ("row", (2, 4), ["f4"]),
+        ("point", 4, [cltypes.float2, "f4"]),
         ("char", 4, ["?", "u1"]),
         ("uchar", 4, ["?"]),
         ("float", (4, 3), ["f4"]),
@@ -203,6 +211,9 @@ def test_fields_that_match_the_struct_s_pass(pool, program, changes):
         ({"id": ("f4", 0)}, "id"),
         ({"mass": ("i4", 4), "value": ("i4", 8)}, "mass"),
         ({"mass": ("f8", 4)}, "mass"),
+        ({"mass": ("S4", 4)}, "mass"),
+        ({"position": ("i4,i4,i4,i4", 16)}, "position"),
+        ({"corners": ((cltypes.uchar4, 2), 48)}, r"corners\[0\]\.x"),
         ({"position": (("f4", 3), 8)}, "position"),
         ({"position": (cltypes.int3, 16)}, "position"),
         ({"turn": (("i4", (2, 2)), 32)}, "turn"),

@@ -149,10 +149,8 @@ REFUSED_CALLS = {
     "resize_that_never_fits": lambda pool, held: held.pop().resize(MiB),
     "overlapping_copy": lambda pool, held: held[0][1:].copy_from(held.pop()[:-1]),
     "copy": lambda pool, held: held.pop().copy(),
-    "backward_write": lambda pool, held: held.pop()[::-1].write(BIG[: 150 * KiB]),
-    "backward_read": lambda pool, held: held.pop()[::-1].read(),
     "zeros_like": lambda pool, held: pool.zeros_like(held.pop()),
-    "assignment": lambda pool, held: held.pop().__setitem__(np.s_[::-1], BIG[: 150 * KiB]),
+    "assignment": lambda pool, held: held[0].__setitem__(np.s_[::-1], held.pop()),
     "run_on_a_view": lambda pool, held: pool.run(pool.build(SOURCE).add, 1, held.pop()[1:], 1),
     "run": lambda pool, held: pool.run(pool.build(SOURCE).copy, 1, held.pop(), clmem.Out(BIG)),
 }

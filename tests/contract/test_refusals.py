@@ -17,6 +17,8 @@ from ..launching import built
 from ..support import eventually
 from ..table import REAL, intercept, refuse
 
+pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
+
 OUT_OF_RESOURCES = cl.status_code.OUT_OF_RESOURCES
 
 

@@ -231,6 +231,22 @@ def test_a_tile_of_up_to_three_axes_is_transferred_with_no_temporary(make_pool):
     assert_array_equal(buffer.read(), expected)
 
 
+@pytest.mark.parametrize("spare", [0, 300])
+@pytest.mark.parametrize("spill", [False, True])
+@pytest.mark.parametrize("index", [np.s_[1:, 1:, 1:, 1:], np.s_[::2], np.s_[::-1, ..., ::-2]])
+def test_any_view_is_transferred_in_a_pool_that_is_full(make_pool, make_queue, index, spill, spare):
+    expected = np.arange(5 * 3 * 4 * 4, dtype=np.int32).reshape(5, 3, 4, 4)
+    pool = make_pool(make_queue(out_of_order=spill), limit=expected.nbytes + spare, spill=spill)
+    buffer, out = pool.upload(expected), np.empty_like(expected[index], order="C")
+    for write in (buffer[index].write, lambda array: buffer[index].write_async(array).wait()):
+        expected[index] += 1000
+        write(expected[index].copy())
+        buffer[index].read_async(out).wait()
+        assert_array_equal(out, expected[index])
+        assert_array_equal(buffer[index].read(), expected[index])
+    assert_array_equal(buffer.read(), expected)
+
+
 def test_a_buffer_has_a_length_and_rows(pool):
     buffer = pool.upload(ROWS)
     assert (len(buffer), buffer.ndim, buffer[0].ndim, buffer[0, 0].ndim) == (10, 2, 1, 0)

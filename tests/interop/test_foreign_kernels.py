@@ -59,7 +59,8 @@ def test_what_would_be_misread_is_refused(pool, build, origin):
 
 
 def test_a_kernel_whose_program_was_dropped_is_checked_in_every_run(pool, tmp_path):
-    source = "kernel void put(global float *y, float value) { *y = value; }"
+    source = "#include <pyopencl-complex.h>\n"
+    source += "kernel void put(global float *y, float value) { *y = value; }"
     for _ in range(2):
         put = cl.Program(pool.context, source).build(cache_dir=str(tmp_path)).put
         with pytest.raises(clmem.ArgumentError, match="'value'"):
@@ -90,6 +91,10 @@ def test_a_wrongly_declared_type_is_refused(pool, build):
     scale.set_scalar_arg_dtypes([None, None, np.int32])
     with pytest.raises(clmem.ArgumentError, match=r"Declare it as np\.float32"):
         pool.run(scale, 1, x, x, 2)
+    scale.set_scalar_arg_dtypes([None, None, np.float32])
+    x.fill(3)
+    pool.run(scale, 1, x, x, 2)
+    assert x.item() == 6
 
 
 @pytest.mark.parametrize("origin", ORIGINS[:2])

@@ -83,10 +83,12 @@ slow = pool.build('''kernel void slow(global int *y, int turns) {{
     *y = 7;
 }}''').slow
 pool.run(slow, 1, x, 0).wait()
-pool.run(slow, 1, x, 50_000_000)
-x.fetch().add_done_callback(lambda future: print("saved", future.result()[0]))
+def save_and(then):
+    pool.run(slow, 1, x, 20_000_000)
+    x.fetch().add_done_callback(lambda future: print("saved", future.result()[0]) or then())
+save_and(lambda: save_and(int))
 """)
-    assert (result.stdout, result.stderr) == ("saved 7\n", "")
+    assert (result.stdout, result.stderr) == ("saved 7\n" * 2, "")
 
 
 def test_the_exit_does_not_wait_for_ever_for_a_future_behind_a_gate():

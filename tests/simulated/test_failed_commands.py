@@ -114,7 +114,7 @@ def test_a_new_owner_does_not_inherit_a_failure(world, pool, spoil):
     assert not pool.zeros(256, np.int32).read().any()
 
 
-def reuse_after_a_failure(world, fails_on, lends):
+def reuse_after_a_failure(world, fails_on, lends, is_indirect=False):
     """Leave a write held back on a released block, fail a later command, and reuse the block."""
     with world.pool(check=False) as pool:
         slow, failing, other = world.gate(), world.gate(), pool.empty(8, np.int32)
@@ -124,7 +124,8 @@ def reuse_after_a_failure(world, fails_on, lends):
         else:
             old = pool.empty(256, np.int32)
             old.fill(1, wait_for=[slow])
-        other.fill(2, wait_for=[failing], queue=world.queue() if fails_on == "another" else None)
+        gate = world.enqueue("marker", world.queue(), [failing]) if is_indirect else failing
+        other.fill(2, wait_for=[gate], queue=world.queue() if fails_on == "another" else None)
         other.fill(3)
         old.release()
         new = pool(1024) if lends == "new" else pool.empty(256, np.int32)
@@ -145,6 +146,12 @@ def reuse_after_a_failure(world, fails_on, lends):
 def test_a_failure_lets_no_new_owner_overtake_the_old_one(fails_on, lends):
     with World(SHARED) as world:
         assert reuse_after_a_failure(world, fails_on, lends) == []
+
+
+@pytest.mark.parametrize("fails_on", ["the same", "another"])
+def test_nor_does_a_failure_that_comes_through_another_command(fails_on):
+    with World(SHARED) as world:
+        assert reuse_after_a_failure(world, fails_on, "old", is_indirect=True) == []
 
 
 @pytest.mark.parametrize("lends", ["neither", "old", "new"])

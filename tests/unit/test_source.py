@@ -112,6 +112,13 @@ def test_short_and_ornate_headers_are_read_exactly(save, saver, text):
     assert dict(load_source(save("main.cl", '#include "value.h"'), ()).files)[header] == text
 
 
+@pytest.mark.parametrize("symbols", ["√2", "\xa0½", "≤∑"])
+def test_symbols_do_not_make_utf_8_a_code_page(tmp_path, symbols):
+    path, text = tmp_path / "main.cl", f'//{symbols}\nconstant char unit[] = "µs";\n'
+    path.write_bytes(text.encode())
+    assert load_source(path, ()).files[0][1] == text
+
+
 @pytest.mark.parametrize("spaces", range(4))
 def test_one_nul_does_not_make_a_file_utf_16(tmp_path, spaces):
     path, text = tmp_path / "main.cl", f"// a\0b{' ' * spaces}\n{KERNEL}"
