@@ -11,9 +11,14 @@ typedef struct {
     Axis axes[33];
 } Walk;
 
+// The first loop is the second with constant strides, which a CPU's compiler turns into vectors.
 #define COPY_ROW(Word)                                                                       \
-    for (; i < count; i++)                                                                   \
-        *(global Word *)(to + i * row.to) = *(global const Word *)(from + i * row.from);     \
+    if (row.to == sizeof(Word) && row.from == sizeof(Word))                                  \
+        for (long i = 0; i < count; i++)                                                     \
+            ((global Word *)to)[i] = ((global const Word *)from)[i];                         \
+    else                                                                                     \
+        for (long i = 0; i < count; i++)                                                     \
+            *(global Word *)(to + i * row.to) = *(global const Word *)(from + i * row.from); \
     break
 
 kernel void copy_strided(global uchar *target, global const uchar *source, const Walk walk) {
@@ -35,14 +40,6 @@ kernel void copy_strided(global uchar *target, global const uchar *source, const
         }
 
         const long count = min(end - next, row.extent - column);
-        long i = 0;
-        // Where a work item has a long row with no gaps, as on a CPU, most of it goes in vectors.
-        if (row.to == walk.word_size && row.from == walk.word_size && count >= 16) {
-            const long vectors = count * walk.word_size / 16;
-            for (long vector = 0; vector < vectors; vector++)
-                vstore16(vload16(vector, from), vector, to);
-            i = vectors * 16 / walk.word_size;
-        }
         switch (walk.word_size) {
         case 1: COPY_ROW(uchar);
         case 2: COPY_ROW(ushort);
