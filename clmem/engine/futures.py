@@ -50,6 +50,7 @@ class Fetch(Future[NDArray[Any]]):
         # What is to be called once it is done. Future's own list is lost if Ctrl-C comes just as
         # the outcome is set. This one is left for the worker.
         self._calls: deque[Callable[[], object]] = deque()
+        self._calls_lock = threading.RLock()
         # Whether it has a callback, and one that another callback has added.
         self._has_callback = self._is_chained = False
         self.set_running_or_notify_cancel()
@@ -100,7 +101,8 @@ class Fetch(Future[NDArray[Any]]):
             self._make_calls()
 
     def _make_calls(self) -> None:
-        with contextlib.suppress(IndexError):
+        """Return only once all are made, also those that another thread has begun."""
+        with self._calls_lock, contextlib.suppress(IndexError):
             while True:
                 self._calls.popleft()()
 

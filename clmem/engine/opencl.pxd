@@ -204,6 +204,8 @@ cdef class Event:
     # Of a gate that was open when it was named: its queue, or whether the host is to end it.
     cdef cl_queue queue
     cdef bint is_user_event
+    # Whether another event of the wait list comes after it, so that it need only be watched.
+    cdef bint is_implied
 
 
 cdef Event retain_event(cl_event event)

@@ -46,6 +46,12 @@ cdef Operation plan_copy(
     return copy
 
 
+cdef Event implied(Event gate):
+    cdef Event twin = retain_event(gate.event)
+    twin.queue, twin.is_user_event, twin.is_implied = gate.queue, gate.is_user_event, True
+    return twin
+
+
 cdef list sources_of(Command last):
     """Return the commands in flight whose failure would lose what `last` writes, and that."""
     cdef list left = [last]
@@ -98,9 +104,10 @@ cdef class Hold(Operation):
         if writer is not None and not self.state.tracker.retire_through(writer):
             writer.queue.flush()
             # Intel reports success behind a failed event, so the writer's gates are watched too.
-            self.gates += [retain_event(writer.event), *(writer.gates or ())[:MOST_INHERITED]]
+            watched = (writer.gates or [])[:MOST_INHERITED]
             if self.state.tracker.user_gated or self.state.tracker.has_failed:
-                self.gates += user_events_behind(writer)
+                watched += user_events_behind(writer)
+            self.gates += [retain_event(writer.event), *[implied(gate) for gate in watched]]
         if block.present_failure() is not None:
             raise failure_error(block.failure)
         self.memory = block.memory

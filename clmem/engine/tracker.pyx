@@ -57,6 +57,15 @@ cdef bint has_user_event(list gates) except -1:
     return False
 
 
+cdef bint is_implied(Event gate, list after) except -1:
+    """Intel's CPU runtime crashes if two events in one wait list fail, so none is named twice."""
+    for earlier in after or ():
+        for other in (<Command>earlier).gates or ():
+            if (<Event>other).event == gate.event:
+                return True
+    return gate.is_implied
+
+
 cdef release_failed_events():
     for entry in failed_events[:] if failed_events else ():
         if not has_open_gate(entry[1]) and entry in failed_events:
@@ -147,8 +156,9 @@ cdef class Tracker:
         if ahead is not None:
             waits.events[0], waits.count = ahead.event, 1
         for gate in command.gates or ():
-            waits.events[waits.count] = (<Event>gate).event
-            waits.count += 1
+            if not is_implied(<Event>gate, command.after):
+                waits.events[waits.count] = (<Event>gate).event
+                waits.count += 1
         for earlier in command.after or ():
             # A wait on an event that its own queue has not been told to start may never end.
             if earlier.queue is not queue:

@@ -269,7 +269,9 @@ def test_a_source_keeps_its_memory_until_the_copy_is_among_its_readers(
     assert_array_equal(target.read(), DATA)
 
 
-def test_a_copy_that_is_refused_after_its_enqueue_is_still_among_its_sources_readers(make_pool, make_gate):
+def test_a_copy_that_is_refused_after_its_enqueue_is_still_among_its_sources_readers(
+    make_pool, make_gate
+):
     other, pool, gate = make_pool(check=False), make_pool(check=False), make_gate()
     source, target = other.upload(np.ones(SHAPE, np.int32)), pool.zeros(SHAPE, np.int32)
     pool.finish()

@@ -96,6 +96,26 @@ def test_a_failure_reaches_another_pool_s_copy_through_any_chain():
 
 
 @isolated
+def test_a_gate_that_a_command_gets_in_two_ways_may_fail():
+    """Intel's runtime crashes if the driver is told of both."""
+    for pool, queue, _ in situations(check=False):
+        with clmem.Pool(cl.CommandQueue(pool.context), check=False) as other:
+            add = pool.build(SOURCE).add
+            for _ in range(10):
+                x, y, gate = pool.upload(DATA), pool.upload(DATA), cl.UserEvent(pool.context)
+                x.fill(1, queue=queue, wait_for=[gate])
+                pool.run(add, KiB, x, 1, wait_for=[gate])
+                y.fill(1, wait_for=[gate])
+                copy = other.empty_like(y)
+                copy.copy_from(y)
+                time.sleep(0.03)
+                gate.set_status(-5)
+                for each in (x, copy):
+                    with pytest.raises(clmem.DeviceError):
+                        each.read()
+
+
+@isolated
 def test_a_failure_ends_the_waits_that_are_under_way():
     for pool, queue, gate in situations():
         buffer = pool.upload(DATA, queue=queue)
@@ -266,8 +286,9 @@ def test_random_programs_whose_gates_fail_never_read_wrong_values(queues):
     pool = clmem.Pool()
     program, names = pool.build(SOURCE), [name for name in OPERATIONS if name not in UNSEEN]
     pool.zeros(4, np.int32)[::2].copy()  # Builds the kernel that copies views, for all the pools.
-    if "Intel" in pool.device.platform.name:  # As in `situations`.
-        FailingModel.new_queue = lambda model, out_of_order: cl.CommandQueue(pool.context)
+    # Intel's runtime crashes if two events in one wait list fail, which takes a second queue.
+    if "Intel" in pool.device.platform.name:
+        queues, names = 1, [name for name in names if name != "add_queue"]
     with quick_collections():
         for seed in range(8 * EFFORT):
             model, choices = FailingModel(pool.context, program, queues=queues), random.Random(seed)
