@@ -88,7 +88,10 @@ cdef class Allocator:
         return None if block is None else self.hand_out(block, request)
 
     cdef bint may_take_busy(self, Request request) except -1:
-        """Below the limit, that is. Other code's commands rely on their queues' order alone."""
+        """Return whether a request that is below the limit may take a block that is in use.
+
+        Nothing but its queue's order keeps other code's command behind the block's earlier uses.
+        """
         return not (request.plain_flags or (request.is_lent and self.tracker.is_order_at_risk()))
 
     cdef DeviceBlock free_block(self, Request request, int64_t most):

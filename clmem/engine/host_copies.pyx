@@ -109,17 +109,24 @@ cdef bint write(Handle handle, Layout layout, cnp.ndarray array) except -1:
     if not is_all_of(handle, block):
         return False
     state.require_open()
-    host_copy = new_host_copy(state, handle.extent())
-    assign(state.copier, elements_in(host_copy, 0, handle, layout), array)
-    state.lock.acquire()
+    old, new = block.host_copy, new_host_copy(state, handle.extent())
+    assign(state.copier, elements_in(new, 0, handle, layout), array)
+    return replace_host_copy(handle, layout, old, new)
+
+
+cdef bint replace_host_copy(Handle handle, Layout layout, old, new) except -1:
+    """Return False instead if another thread has used the block since its copy was `old`."""
+    cdef DeviceBlock block
+    handle.state.lock.acquire()
     try:
-        if spilled_block(handle, layout) is not block:
+        block = spilled_block(handle, layout)
+        if block is None or block.host_copy is not old:
             return False
-        block.set_host_copy(host_copy, None)
+        block.set_host_copy(new, None)
         block.note_contents()
         return True
     finally:
-        state.unlock()
+        handle.state.unlock()
 
 
 def add_zeros(Handle buffer not None, int64_t kept):
@@ -133,15 +140,7 @@ def add_zeros(Handle buffer not None, int64_t kept):
     if old is not None:
         kept = min(kept, len(old))
         assign(state.copier, new[:kept], old[:kept])
-    state.lock.acquire()
-    try:
-        if spilled_block(buffer, layout) is not block or block.host_copy is not old:
-            return False
-        block.set_host_copy(new, None)
-        block.note_contents()
-        return True
-    finally:
-        state.unlock()
+    return replace_host_copy(buffer, layout, old, new)
 
 
 def is_written_on_host(Handle handle not None):

@@ -201,7 +201,7 @@ cdef Memory retain_memory(cl_mem mem)
 @cython.final
 cdef class Event:
     cdef cl_event event
-    # Of a gate that was open when it was named: its queue, or whether the host is to end it.
+    # Of a gate that was unfinished when it was named: its queue, or whether the host is to end it.
     cdef cl_queue queue
     cdef bint is_user_event
     # Whether another event of the wait list comes after it, so that it need only be watched.

@@ -64,6 +64,7 @@ cdef class Queue:
 
     cdef void append(self, Command command) noexcept
     cdef void remove(self, Command command) noexcept
+    cdef Command newest_unfailed(self)
     cdef void plan_next_retirement(self) noexcept
     cdef void set_last_marker(self, Command marker) noexcept
     cdef void set_ordered(self, bint is_ordered) noexcept

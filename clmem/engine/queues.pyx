@@ -93,6 +93,16 @@ cdef class Queue:
         command.next = None
         self.count -= 1
 
+    cdef Command newest_unfailed(self):
+        """Return the last command, in order, that has not failed, unless that one has ended."""
+        cdef Command command = self.last
+        while command is not None:
+            status = status_of(command.event)
+            if status >= 0:
+                return command if status else None
+            command = None if command.previous == NULL else <Command>command.previous
+        return None
+
     cdef void plan_next_retirement(self) noexcept:
         # Out of order, the sweep from end to end is paid for by doubling the backlog.
         self.retire_above = (self.count if self.in_order else 2 * self.count) + BATCH

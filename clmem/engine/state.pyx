@@ -4,9 +4,9 @@ cimport cython
 
 from .blocks cimport MOST_BYTES
 from .command_log cimport CommandLog
+from .gates cimport release_failed_events
 from .opencl cimport READ_WRITE, address_of, api, check, release_blocking
 from .system cimport is_finalizing, nap, require_unforked, require_usable, wake_worker
-from .tracker cimport release_failed_events
 
 import dataclasses
 import weakref

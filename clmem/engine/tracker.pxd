@@ -13,7 +13,6 @@ cdef struct WaitList:
 
 
 cdef object failure_error(str failure)
-cdef release_failed_events()
 
 
 @cython.final

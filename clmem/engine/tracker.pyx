@@ -9,12 +9,12 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.time cimport monotonic
 
+from .gates cimport has_unfinished_gate, has_user_event, is_implied, keep_while_gated
 from .opencl cimport (
     api,
     check,
     describe_status,
     enqueue_marker,
-    retain_event,
     set_callback,
     status_of,
     synchronize,
@@ -31,56 +31,12 @@ cdef Py_ssize_t LAG = 8
 # An idle queue answers a marker within this time, even on a busy machine.
 cdef double IDLE_MARKER_SECONDS = 0.005
 
-# The events of failed commands, each with its gates. PoCL 3.1 aborts if one is freed while a gate
-# is open, and a gate may outlive any pool. The GIL guards this.
-cdef list failed_events = []
-
 
 cdef object failure_error(str failure):
     return DeviceError(
         f"A command failed with {failure}, so what it and the commands after it wrote is lost. "
         "Release those buffers and allocate new ones."
     )
-
-
-cdef bint has_open_gate(list gates) except -1:
-    for gate in gates:
-        if status_of((<Event>gate).event) > 0:
-            return True
-    return False
-
-
-cdef bint has_user_event(list gates) except -1:
-    for gate in gates or ():
-        if (<Event>gate).is_user_event:
-            return True
-    return False
-
-
-cdef bint is_implied(Event gate, list after) except -1:
-    """Intel's CPU runtime crashes if two events in one wait list fail, so none is named twice."""
-    for earlier in after or ():
-        for other in (<Command>earlier).gates or ():
-            if (<Event>other).event == gate.event:
-                return True
-    return gate.is_implied
-
-
-cdef release_failed_events():
-    for entry in failed_events[:] if failed_events else ():
-        if not has_open_gate(entry[1]) and entry in failed_events:
-            failed_events.remove(entry)
-
-
-cdef Command newest_unfailed(Queue queue):
-    """Return the last command of an in-order queue that has not failed, unless that has ended."""
-    cdef Command command = queue.last
-    while command is not None:
-        status = status_of(command.event)
-        if status >= 0:
-            return command if status else None
-        command = None if command.previous == NULL else <Command>command.previous
-    return None
 
 
 cdef list foremost(Queue queue):
@@ -148,7 +104,7 @@ cdef class Tracker:
             self.check_waits(command, after)
             room = len(command.after or ()) + len(command.gates or ())
         if restates_order:
-            ahead = newest_unfailed(queue)
+            ahead = queue.newest_unfailed()
         if not room and ahead is None:
             return waits
         self.reserve(room + 1)
@@ -225,7 +181,7 @@ cdef class Tracker:
 
     cdef mark_unseen(self, Queue queue, bint is_for_user_event):
         """Enqueue a marker to stand for other code's commands, should the next command fail."""
-        cdef bint waits = is_for_user_event and newest_unfailed(queue) is None
+        cdef bint waits = is_for_user_event and queue.newest_unfailed() is None
         cdef Command marker = self.mark(queue)
         cdef double deadline = monotonic() + IDLE_MARKER_SECONDS
         queue.flush()
@@ -394,8 +350,7 @@ cdef class Tracker:
             for block in blocks:
                 failure = failure or block.failure
         if failure is not None:
-            if command.gates is not None and has_open_gate(command.gates):
-                failed_events.append((retain_event(command.event), command.gates))
+            keep_while_gated(command)
             self.has_failed, self.unreported_failure = True, failure
             for index in range(len(blocks)):
                 (<DeviceBlock>blocks[index]).note_failure(failure, index < command.write_count)
@@ -457,7 +412,7 @@ cdef class Tracker:
         if queue.in_order and queue.first not in self.user_gated:
             return False
         for command in self.user_gated:
-            is_stuck |= command.queue is queue and has_open_gate(command.gates)
+            is_stuck |= command.queue is queue and has_unfinished_gate(command.gates)
             status = status or command.failed_status()
         if is_stuck and status and self.unreported_failure is None:
             self.unreported_failure = describe_status(status)
@@ -478,7 +433,7 @@ cdef class Tracker:
         cdef set queues = set()
         cdef Command command
         for command in self.gated:
-            if command.queue not in queues and has_open_gate(command.gates):
+            if command.queue not in queues and has_unfinished_gate(command.gates):
                 queues.add(command.queue)
         return queues
 

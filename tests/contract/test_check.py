@@ -266,16 +266,18 @@ def test_deferred_guards_may_be_added_and_taken_at_any_point_of_a_review(pool):
     def intrude(frame, event, argument):
         frame.f_trace_opcodes = True
         if event == "opcode" and next(points, 0):
-            pool(64).release()
+            lent.release()
             pool.stats()
         return intrude if frame.f_code.co_name == "_take_finished" else None
 
     for skipped in range(40):
         points, outer = iter([0] * skipped + [1]), sys.gettrace()
+        lent = pool(64)
         pool(64).release()
         sys.settrace(intrude)
         try:
             pool.finish()
         finally:
             sys.settrace(outer)
+        lent.release()
     assert pool.stats().live_bytes == 0

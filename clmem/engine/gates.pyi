@@ -1,0 +1,1 @@
+# Only the engine's other compiled modules use this one.
