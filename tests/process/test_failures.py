@@ -98,7 +98,8 @@ def test_a_failure_reaches_another_pool_s_copy_through_any_chain():
 @isolated
 def test_a_gate_that_a_command_gets_in_two_ways_may_fail():
     """Intel's runtime crashes if the driver is told of both."""
-    for pool, queue, _ in situations(check=False):
+    for pool, queue, unused in situations(check=False):
+        open_gate(unused)  # NVIDIA hangs if a context goes with a user event that is unset.
         with clmem.Pool(cl.CommandQueue(pool.context), check=False) as other:
             add = pool.build(SOURCE).add
             for _ in range(10):
