@@ -1,6 +1,5 @@
-"""Builds each ``clmem/engine/*.pyx`` as an extension module. The metadata is in setup.cfg."""
+"""Builds the engine's extension module. The metadata is in setup.cfg."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -34,14 +33,12 @@ class BuildEngine(build_ext):
         toolchain.require_python_headers()
         if not toolchain.has_compiler():
             self.compiler = toolchain.zig_compiler(self.include_dirs, self.library_dirs)
-        self.parallel = self.parallel or os.cpu_count()
         # Translating here and not before setup() keeps the C out of the sdist.
         translated = cythonize(  # type: ignore[no-untyped-call]
             self.extensions,
             build_dir="build/cython",
             compiler_directives=DIRECTIVES,
             force=self.force,
-            nthreads=self.parallel,
         )
         sources = {extension.name: extension.sources for extension in translated}
         for extension in self.extensions:
@@ -51,20 +48,16 @@ class BuildEngine(build_ext):
         super().build_extensions()
 
 
-def engine_module(source: Path) -> Extension:
-    return Extension(
-        f"clmem.engine.{source.stem}",
-        [source.as_posix()],
-        include_dirs=[ENGINE.as_posix(), numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-        depends=[header.as_posix() for header in sorted(ENGINE.glob("*.h"))],
-    )
-
-
-# Cython's worker processes may import this file.
-if __name__ == "__main__":
-    setup(
-        packages=[*find_packages(include=["clmem", "clmem.*"]), "clmem.kernels"],
-        ext_modules=[engine_module(source) for source in sorted(ENGINE.glob("*.pyx"))],
-        cmdclass={"build_ext": BuildEngine},
-    )
+setup(
+    packages=[*find_packages(include=["clmem", "clmem.*"]), "clmem.kernels"],
+    ext_modules=[
+        Extension(
+            "clmem.engine.compiled",
+            [(ENGINE / "compiled.pyx").as_posix()],
+            include_dirs=[ENGINE.as_posix(), numpy.get_include()],
+            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+            depends=[header.as_posix() for header in sorted(ENGINE.rglob("*.h"))],
+        )
+    ],
+    cmdclass={"build_ext": BuildEngine},
+)

@@ -41,44 +41,10 @@ def _round_trip(pool: clmem.Pool, queue: Any = None, local_size: Any = None) -> 
 
     def step(array: Floats) -> Floats:
         with pool.upload(array, queue=queue) as x, pool.empty(x.shape, x.dtype, queue=queue) as y:
-            pool.run(kernel, array.size, x, y, FACTOR, local_size=local_size)
+            kernel(array.size, x, y, FACTOR, local_size=local_size)
             return y.read()
 
     return step
-
-
-def launch(changes: bool, pool: clmem.Pool, program: cl.Program) -> Case:
-    """Two launches by turns. With `changes`, they have no argument in common."""
-    queue, values, kernel = pool.queue, Inputs(64).values, pool.build(SOURCE).scale
-    buffers = [(pool.upload(values), pool.zeros(64, np.float32)) for _ in range(2)]
-    arrays = [[pyopencl.array.to_device(queue, values) for _ in "xy"] for _ in range(2)]
-    turns, factors = (0, int(changes)), [2.0, 3.0]
-
-    def ours(count: int) -> list[Floats]:
-        calls = [(*buffers[turn], factors[turn]) for turn in turns]
-        for x, y, factor in calls * count:
-            pool.run(kernel, 64, x, y, factor)
-        return [buffers[turn][1].read() for turn in set(turns)]
-
-    def theirs(plain: cl.Kernel, scalar: Any, count: int) -> list[Floats]:
-        calls = [(*(array.data for array in arrays[turn]), scalar(factors[turn])) for turn in turns]
-        for x, y, factor in calls * count:
-            plain(queue, (64,), None, x, y, factor)
-        return [arrays[turn][1].get() for turn in set(turns)]
-
-    def renew() -> None:
-        factors[:] = [factor + 2 for factor in factors]
-
-    def is_right(results: list[Floats]) -> bool:
-        return np.array_equal(results, [values * factors[turn] for turn in set(turns)])
-
-    contenders = {
-        "clmem": ours,
-        "typed call": functools.partial(theirs, peers.typed_kernel(program), float),
-        "ordinary call": functools.partial(theirs, cl.Kernel(program, "scale"), np.float32),
-    }
-    name = f"launch, {'new' if changes else 'same'} arguments"
-    return Case(name, contenders, is_right, renew, len(turns))
 
 
 def allocate(pool: clmem.Pool, program: cl.Program) -> Case:
@@ -166,7 +132,7 @@ def two_queues(nbytes: int, pool: clmem.Pool, program: cl.Program) -> Case:
 
     def ours(array: Floats) -> Floats:
         with pool.upload(array) as x, pool.empty(x.shape, x.dtype) as y:
-            pool.run(kernel, array.size, x, y, FACTOR, queue=other)
+            kernel(array.size, x, y, FACTOR, queue=other)
             return y.read()
 
     def theirs(allocator: Any, array: Floats) -> Floats:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import cases
+import launches
 import pyopencl as cl
 from harness import measure, table_rows
 from peers import SOURCE
@@ -24,7 +25,8 @@ def all_cases(tiny: bool) -> dict[str, list[Any]]:
     sizes = [4 * KiB] if tiny else [4 * KiB, 64 * KiB, MiB, 16 * MiB, 256 * MiB]
     traces = sorted((Path(__file__).parent / "traces").glob("*.csv"))
     return {
-        "launch": [partial(cases.launch, changes) for changes in (False, True)],
+        "launch": [partial(launches.launch, kind) for kind in launches.KINDS],
+        "step": [launches.step],
         "allocate": [cases.allocate],
         "arithmetic": [cases.arithmetic],
         "loop": [partial(cases.loop, size, False) for size in sizes],

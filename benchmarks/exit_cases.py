@@ -82,13 +82,13 @@ def start_spinning(pool, seconds=None):
 def see_it_followed(pool, enqueue):
     """Return the event that `enqueue` gives, once it has a callback, has ended or is polled."""
     from clmem.devices.traits import traits_of
-    from clmem.engine import opencl
+    from clmem.engine import driver_functions, use_functions
 
     if not traits_of(pool.device).uses_callbacks:
         event = enqueue()
         time.sleep(0.05)
         return event
-    word, functions, armed = ctypes.c_size_t, opencl.driver_functions(), threading.Event()
+    word, functions, armed = ctypes.c_size_t, driver_functions(), threading.Event()
     prototype = ctypes.CFUNCTYPE(ctypes.c_int32, word, ctypes.c_int32, word, word)
 
     @prototype
@@ -96,11 +96,11 @@ def see_it_followed(pool, enqueue):
         armed.set()
         return prototype(functions["clSetEventCallback"])(*arguments)
 
-    opencl.use_functions(functions | {"clSetEventCallback": ctypes.cast(spy, ctypes.c_void_p)})
+    use_functions(functions | {"clSetEventCallback": ctypes.cast(spy, ctypes.c_void_p)})
     event = enqueue()
     while not armed.wait(0.01) and event.command_execution_status > 0:
         pass
-    opencl.use_functions(functions)
+    use_functions(functions)
     pool.stats()  # It takes the pool's lock, so the worker has left the spy.
     return event
 

@@ -104,10 +104,17 @@ class Worker(threading.Thread):
         out = self.pool.host.empty(buffer.shape, np.int32) if self.random.random() < 0.5 else None
         return buffer.read(out, queue=self.queue)
 
+    def shift_by_chance(self, *arguments, **options):
+        """Launch with an event, or without."""
+        if self.random.random() < 0.5:
+            self.pool.run(self.shift, *arguments, **options)
+        else:
+            self.shift(*arguments, **options)
+
     def compute(self, buffer, base):
         result = self.pool.empty(buffer.shape, np.int32, queue=self.queue)
         # Left to choose a local size, PoCL would compile the kernel anew for most sizes.
-        self.pool.run(self.shift, buffer.size, buffer, result, 1, local_size=1, queue=self.queue)
+        self.shift_by_chance(buffer.size, buffer, result, 1, local_size=1, queue=self.queue)
         self.let_go(buffer)
         return result, base + 1
 
@@ -123,7 +130,7 @@ class Worker(threading.Thread):
         pairs = buffer[: buffer.size // 2 * 2].reshape(buffer.size // 2, 2)
         with self.pool.empty_like(pairs, queue=self.queue) as result:
             columns = pairs[:, 0], result[:, 0]
-            self.pool.run(self.shift, len(pairs), *columns, 0, local_size=1, queue=self.queue)
+            self.shift_by_chance(len(pairs), *columns, 0, local_size=1, queue=self.queue)
             result[:, 1] = pairs[:, 1]
             pairs.fill(-1, queue=self.queue)
             pairs.copy_from(result, queue=self.queue)
@@ -140,7 +147,7 @@ class Worker(threading.Thread):
 
     def step(self, x):
         y = self.pool.empty_like(x)
-        self.pool.run(self.shift, x.size, x, y, 1, local_size=1)
+        self.shift_by_chance(x.size, x, y, 1, local_size=1)
         return y
 
     def resize(self, buffer, base):

@@ -59,7 +59,7 @@ def main() -> None:
         marks.append(now())
         y = pool.empty(x.shape, x.dtype)
         marks.append(now())
-        pool.run(kernel, COUNT, x, y, FACTOR)
+        kernel(COUNT, x, y, FACTOR)
         marks.append(now())
         y.read()
         marks.append(now())
@@ -68,10 +68,11 @@ def main() -> None:
         return [*marks, now()]
 
     medians = np.median([np.diff(one_round()) for _ in range(rounds)], axis=0) * 1e6
-    steps = ("upload", "empty", "run", "read", "release twice")
+    steps = ("upload", "empty", "launch", "read", "release twice")
     show("A round of 4 KiB", dict(zip(steps, medians, strict=True)))
 
     launches = {
+        "a call": lambda: kernel(64, x, y, FACTOR),
         "pool.run": lambda: pool.run(kernel, 64, x, y, FACTOR),
         "a typed pyopencl call": lambda: plain(queue, (64,), None, source, target, FACTOR),
         "the enqueue alone, with no argument set": (

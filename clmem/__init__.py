@@ -17,12 +17,12 @@ from .errors import (
 )
 from .interop.installation import install
 from .memory.buffer import Buffer
-from .memory.holders import Holder
 from .memory.image import Image
 from .memory.pitched import Pitched
 from .memory.scope import Scope
 from .pool import Pool
-from .programs.arguments import In, InOut, Out
+from .pressure.holders import Holder
+from .programs.host_arguments import In, InOut, Out
 from .programs.kernel import Kernel
 from .programs.program import Program
 from .stats import Stats

@@ -1,44 +1,42 @@
 """The pool: its public methods, each of which passes the call on to one part.
 
-`empty`, `empty_like`, `upload` and `run` are compiled, in `engine.front`.
+`empty`, `empty_like`, `upload` and `run` are compiled, in `PoolFront`.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
+from .background import futures, worker
 from .devices import default_device, find_device, new_queue, traits
 from .devices.refusals import translating
 from .diagnostics.check import CheckedEngine
 from .diagnostics.recording import record
 from .diagnostics.report import report
 from .diagnostics.timeline import record_timeline
-from .engine import books
-from .engine.core import Engine
-from .engine.front import PoolFront
-from .engine.system import require_unforked
+from .engine import Engine, PoolFront, is_forked, require_unforked
 from .errors import ArgumentError
 from .layout import Shape
 from .memory import settings
 from .memory.buffer import Buffer
 from .memory.fill import zeroed
-from .memory.holders import Holder, device_holders
-from .memory.hooks import Hook
 from .memory.host import HostPool
 from .memory.image import Image, ImageMaker
-from .memory.out_of_memory import clears_frames
 from .memory.pitched import Pitched, allocate_pitched
 from .memory.scope import Scope
-from .memory.shortages import DeviceLadder, trim
 from .memory.stand_in import MemoryPoolStandIn
 from .memory.streaming import map_items
-from .programs.launch import convert_and_launch
+from .pressure.holders import Holder, device_holders
+from .pressure.hooks import Hook
+from .pressure.out_of_memory import clears_frames
+from .pressure.shortages import DeviceLadder, trim
+from .programs.foreign_kernels import copy_kernel
 from .programs.program import Builder, Program
 from .sizes import parse_size
 from .stats import Stats
@@ -77,7 +75,8 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         settings.check_queue(queue, device, given.profile)
         engine_type = CheckedEngine if given.check else Engine
         require_unforked()
-        with translating():
+        with translating(), contextlib.ExitStack() as afterwards:
+            afterwards.callback(worker.start)  # It also frees what is left of a pool that fails.
             if queue is None:
                 chosen = default_device() if device is None else find_device(device)
                 queue = new_queue(chosen, given.profile)
@@ -91,7 +90,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
                 given.track,
                 settings.copy_threads(),
             )
-        PoolFront.__init__(self, engine, Buffer, convert_and_launch)
+        PoolFront.__init__(self, engine, Buffer, copy_kernel)
         MemoryPoolStandIn.__init__(self, engine)
         self._builder = Builder(engine)
         self._images = ImageMaker(engine)
@@ -186,7 +185,7 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
 
     def reset_peak(self) -> None:
         """Start ``peak_reserved_bytes`` again from what is reserved now, here and in `host`."""
-        books.reset_peak(self._engine.state)
+        self._engine.state.reset_peak()
 
     def holders(self) -> list[Holder]:
         """Return the live buffers in groups, largest first. With `track`, a group is a stack."""
@@ -196,11 +195,13 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         """Return text on live, pending, idle and spilled memory, and on who holds the most."""
         return report(self._engine, self._host.stats())
 
-    def record(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
+    def record(self, path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
         """Return a context manager that writes an allocation trace to `path`."""
         return record(self._engine, path)
 
-    def record_timeline(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
+    def record_timeline(
+        self, path: str | os.PathLike[str]
+    ) -> contextlib.AbstractContextManager[None]:
         """Return a context manager that writes a Chrome trace of commands and memory to `path`."""
         return record_timeline(self._engine, path)
 
@@ -216,22 +217,33 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
 
     def finish(self) -> None:
         """Wait for all tracked work. Raises DeviceError if any has failed since the last call."""
-        self._engine.finish()
+        try:
+            self._engine.finish()
+        finally:
+            futures.complete_ended()
 
     def close(self) -> None:
         """Wait for all tracked work, then free everything and kill the live handles."""
-        self._engine.close(True)
+        self._close(waits=True)
 
     def add_queue(self, queue: cl.CommandQueue) -> None:
         """Name a queue on which other code uses lent buffers."""
-        books.add_queue(self._engine.state, queue)
+        self._engine.state.add_queue(queue)
 
     def __enter__(self) -> Pool:
         self._engine.state.require_open()
         return self
 
     def __exit__(self, exception_type: object, *rest: object) -> None:
-        self._engine.close(exception_type is None)
+        self._close(waits=exception_type is None)
+
+    def _close(self, *, waits: bool) -> None:
+        try:
+            self._engine.close(waits)
+        finally:
+            if waits and self._engine.state.is_closed and not is_forked():
+                futures.complete_ended()
+                worker.join_if_idle()
 
     def __repr__(self) -> str:
         state = self._engine.state

@@ -27,7 +27,7 @@ def enqueue_functions() -> list[tuple[Any, str, str]]:
     return found
 
 
-def place_of_array(cq: Any, keywords: dict[str, Any]) -> Any:
+def queue_or_context_of(cq: Any, keywords: dict[str, Any]) -> Any:
     """Return the queue or context that `Array`'s constructor was given."""
     return cq or keywords.get("_queue") or keywords.get("_context")
 

@@ -19,6 +19,7 @@ from .errors import ArgumentError
 Sizes = tuple[int, ...]
 
 
+@functools.lru_cache(1024)
 def c_strides(shape: Sizes, itemsize: int) -> Sizes:
     strides = []
     for extent in reversed(shape):

@@ -1,6 +1,7 @@
 """Fixtures for tests on a real driver: the one that ``clmem.Pool()`` would pick."""
 
 import collections
+import contextlib
 import dataclasses
 
 import pyopencl as cl
@@ -8,6 +9,9 @@ import pytest
 
 import clmem
 from clmem.devices import default_queue, traits
+from clmem.engine import overlook_user_events
+
+from .clocks import PacedClock, using
 
 
 def pytest_addoption(parser):
@@ -34,6 +38,11 @@ def stage_transfers(monkeypatch):
 def _staged_option(request, monkeypatch):
     if request.config.getoption("--staged"):
         stage_transfers(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _no_user_events_yet():
+    overlook_user_events()
 
 
 @pytest.fixture
@@ -79,10 +88,15 @@ def open_all(gates):
 
 
 @pytest.fixture
-def gates(monkeypatch):
+def set_clock():
+    """Return a function that runs clmem's clock at a rate from now on, and returns the clock."""
+    with contextlib.ExitStack() as clocks:
+        yield lambda rate: clocks.enter_context(using(PacedClock(rate)))
+
+
+@pytest.fixture
+def gates():
     """The test's gates. Any that it leaves shut are opened before its pools close."""
-    # In check mode, `run` waits this long for a gate before it leaves its check for later.
-    monkeypatch.setattr("clmem.diagnostics.inspector._GATED_SECONDS", 0.05)
     return []
 
 

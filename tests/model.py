@@ -70,6 +70,8 @@ class Model:
         self.host_arrays, self.pinned = [], []
         # Reads in flight, each as its event, its array and the item as it was at the call.
         self.reads = []
+        # While a gate is shut every command has an event, so some programs should have none.
+        self.has_gates = True
         self.random = random.Random(0)
         self._numbers = itertools.count(1)
 
@@ -139,7 +141,7 @@ class Model:
 
     def wait_list(self):
         """Return None, or a list with a gate that is shut."""
-        if self.chance(0.6):
+        if not self.has_gates or self.chance(0.6):
             return None
         if not self.gates or self.chance(0.3):
             self.gates.append(self.new_gate())

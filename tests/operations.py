@@ -173,7 +173,11 @@ def copy_from(model):
 def launch(model, kernel, size, *arguments, **options):
     if model.is_checking:
         model.open_gates()
-    model.pool.run(model.program[kernel], size, *arguments, **options)
+    # The pool that built the program is closed, so a call needs a buffer to find another by.
+    if model.chance(0.7) and any(isinstance(x, clmem.Buffer | cl.Buffer) for x in arguments):
+        model.program[kernel](size, *arguments, **options)
+    else:
+        model.pool.run(model.program[kernel], size, *arguments, **options)
 
 
 def launchable(model, *, written=False):

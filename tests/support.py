@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from clmem.engine import books
 from clmem.pool import engine_of
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -55,7 +54,7 @@ def makes_sub_buffers(pool):
 
 def traffic(pool):
     """Return the bytes that were copied to the host to make room, and those copied back."""
-    return books.spill_traffic(engine_of(pool).state)
+    return engine_of(pool).state.spill_traffic()
 
 
 def python(*arguments, timeout=90, env=None, cwd=None):

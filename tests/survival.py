@@ -167,3 +167,10 @@ def must_not_wait_for(gate, seconds=10):
         rescue.cancel()
         rescue.join()
     assert not has_ended(gate), "The call waited for the gate."
+
+
+def no_events_with_steps(pool):
+    """An empty wait list. It runs clmem's Python between a launch's check and its enqueue."""
+    pool.stats()
+    pool.stats()
+    yield from ()

@@ -7,7 +7,7 @@ given up by its caller. An exception in one cannot reach the test, so `intercept
 import contextlib
 import ctypes
 
-from clmem.engine import opencl
+from clmem.engine import driver_functions, use_functions
 
 _TYPES = {"p": ctypes.c_size_t, "u": ctypes.c_uint32, "i": ctypes.c_int32, "q": ctypes.c_uint64}
 # The result and the arguments. A pointer or a size is p, and a wait list with its event is upp.
@@ -49,7 +49,7 @@ _SIGNATURES = {
 }
 NO_MEMORY = -4
 
-_ADDRESSES = opencl.driver_functions()
+_ADDRESSES = driver_functions()
 _wrappers, _errors = {}, []
 
 
@@ -88,7 +88,7 @@ def _install(wrappers):
     global _wrappers
     _wrappers = wrappers
     entries = {name: ctypes.cast(_ENTRIES[name], ctypes.c_void_p).value for name in wrappers}
-    opencl.use_functions(_ADDRESSES | entries)
+    use_functions(_ADDRESSES | entries)
 
 
 @contextlib.contextmanager

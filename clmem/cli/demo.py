@@ -15,7 +15,6 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from ..engine.kernels import signature_of
 from ..pool import Pool
 from ..shipped import kernel_path
 from ..sizes import format_size
@@ -54,7 +53,7 @@ def _with_clmem(pool: Pool) -> _Contender:
 
     def step(points: Points, index: Indices, scale: float) -> Points:
         with pool.upload(points) as x, pool.upload(index) as i, pool.empty(x.shape, x.dtype) as y:
-            pool.run(gather, len(index), x, i, y, scale, local_size=group)
+            gather(len(index), x, i, y, scale, local_size=group)
             return y.read()
 
     def usage() -> tuple[int, int]:
@@ -65,7 +64,7 @@ def _with_clmem(pool: Pool) -> _Contender:
 
 def _with_pyopencl(pool: Pool, *, pooled: bool) -> _Contender:
     queue = pool.queue
-    gather = cl.Kernel(signature_of(pool.build(kernel_path("demo")).gather).program, "gather")
+    gather = cl.Kernel(pool.build(kernel_path("demo")).gather._signature.program, "gather")
     gather.set_scalar_arg_dtypes([None, None, None, np.float32])
     memory_pool = MemoryPool(ImmediateAllocator(queue))
     peak = allocations = 0

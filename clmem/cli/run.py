@@ -9,7 +9,7 @@ import sys
 
 from ..diagnostics.recording import Recording, TraceRecording
 from ..diagnostics.timeline import Timeline
-from ..engine.core import Engine
+from ..engine import Engine
 from ..errors import ArgumentError
 from ..interop.commands import report_commands
 from ..interop.patches import Patches

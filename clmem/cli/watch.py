@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 
 from ..diagnostics.audit import Audit
 from ..diagnostics.report import summary
-from ..engine.core import Engine
-from ..engine.state import PoolState
+from ..engine import Engine, PoolState
 from ..interop.installation import install
 from ..interop.tally import left_to_driver
-from ..memory.holder_list import list_holders
-from ..memory.holders import device_holders, pinned_holders
 from ..memory.settings import switch
 from ..pool import observers
+from ..pressure.holder_list import list_holders
+from ..pressure.holders import device_holders, pinned_holders
 
 _MOST_HOLDERS = 5
 

@@ -17,7 +17,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from ..engine.system import is_forked
+from ..engine import is_forked
 from ..errors import Error
 from .watch import Outcome, Watch
 

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ..engine import compiler, foreign_queues
-from ..engine.system import require_unforked
+from ..engine import compile_program, read_buffer, require_unforked
 from ..errors import DeviceError
 from . import runtimes
 from .unpooled import TrialQueue, driver_buffer
@@ -167,7 +166,7 @@ def _problem(device: cl.Device) -> str | None:
     try:
         context = cl.Context([device])
         queue = TrialQueue(context)
-        program, log, refusal = compiler.build(context, device, _PROBE_KERNEL, "")
+        program, log, refusal = compile_program(context, device, _PROBE_KERNEL, "")
         if refusal:
             return _first_error(log or str(refusal))
         # PoCL makes machine code only at the first launch, so a build alone proves little.
@@ -175,7 +174,7 @@ def _problem(device: cl.Device) -> str | None:
         out = driver_buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
         kernel.set_arg(0, out)
         cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
-        foreign_queues.read(queue, out, 0, result)
+        read_buffer(queue, out, 0, result)
     except (cl.Error, DeviceError) as error:
         return _first_error(str(error) or type(error).__name__)
     return None if result[0] == 42 else "a test kernel gave the wrong result"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import pyopencl as cl
 
-from ..engine.opencl import driver_error
+from ..engine import driver_error
 from ..errors import Error
 
 

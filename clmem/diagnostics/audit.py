@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from ..engine.core import Engine
+from ..engine import Engine
 from ..errors import Error, OutOfBoundsError
 from .check import CheckedEngine
 

@@ -12,18 +12,22 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ..devices.traits import Traits
-from ..engine import inspection, stacks
-from ..engine.allocator import ImageType
-from ..engine.core import Engine
-from ..engine.handles import Handle, root_of
-from ..engine.host_arrays import as_array
-from ..engine.kernels import signature_of
-from ..engine.launch import Launch
-from ..engine.reads import Read
-from ..engine.system import is_forked
+from ..engine import (
+    Engine,
+    Handle,
+    ImageType,
+    Launch,
+    Read,
+    as_array,
+    capture_stack,
+    drop_front_guard,
+    is_forked,
+    lines_of,
+    whole_block,
+)
 from ..errors import ClosedError, UninitializedError
 from ..memory.handle import released_on_error
-from ..memory.out_of_memory import clears_frames
+from ..pressure.out_of_memory import clears_frames
 from ..sizes import round_up
 from .guards import LEAST_GUARD, POISON, Notes
 from .inspector import Inspector
@@ -102,11 +106,9 @@ class CheckedEngine(Engine):
             _require_written(handle, "read_async(): the buffer")
         return super().transfer(handle, array, queue, wait_for, to_device)
 
-    def copy(
-        self, target: Handle, source: Handle, queue: Any, wait_for: Any, keep: object = None
-    ) -> cl.Event:
+    def copy(self, target: Handle, source: Handle, *rest: Any, **options: Any) -> Any:
         _require_written(source, "copy_from(): the source")
-        return super().copy(target, source, queue, wait_for, keep)
+        return super().copy(target, source, *rest, **options)
 
     def copy_from_pool(
         self, target: Handle, source: Handle, queue: Any, wait_for: Any
@@ -115,8 +117,8 @@ class CheckedEngine(Engine):
         return super().copy_from_pool(target, source, queue, wait_for)
 
     @clears_frames
-    def submit(self, launch: Launch) -> cl.Event:
-        parameters = signature_of(launch.kernel).parameters
+    def submit(self, launch: Launch) -> cl.Event | None:
+        parameters = launch.kernel._signature.parameters
         for position, handle in () if launch.is_empty else launch.passed.items():
             if not parameters[position].is_written:
                 _require_written(handle, parameters[position].label)
@@ -132,18 +134,18 @@ class CheckedEngine(Engine):
         return event
 
     def release_note(self, handle: Handle) -> str:
-        notes = inspection.notes_of(handle)
+        notes = handle._notes
         origin = f"allocated at {notes.site} and " if notes else ""
         return f"It was {origin}released at {_call_site()}."
 
     def borrow(self, buffer: Handle, queue: cl.CommandQueue) -> Handle:
-        notes = inspection.notes_of(buffer)
-        if notes is not None and inspection.whole_block(buffer)[1]:
+        notes = buffer._notes
+        if notes is not None and whole_block(buffer)[1]:
             notes.begin_painting()
-            inspection.drop_front_guard(buffer, queue)
+            drop_front_guard(buffer, queue)
             paint(self, buffer, notes, None)
         if notes is not None:
-            notes.note_lender(root_of(buffer))
+            notes.note_lender(buffer._root)
         return super().borrow(buffer, queue)
 
     def end_borrow(self, loan: Handle, queue: cl.CommandQueue, events: list[cl.Event]) -> None:
@@ -151,7 +153,7 @@ class CheckedEngine(Engine):
         self._inspector.inspect_lent(loan, queue, "A borrowed buffer")
 
     def resize_in_place(self, buffer: Handle, shape: Any, preserve: bool) -> bool:
-        notes, before = inspection.notes_of(buffer), buffer.nbytes
+        notes, before = buffer._notes, buffer.nbytes
         if notes is None:
             return super().resize_in_place(buffer, shape, preserve)
         was_painted = notes.begin_painting()
@@ -162,12 +164,12 @@ class CheckedEngine(Engine):
             if was_painted and not fits:
                 notes.end_painting()
         if fits:
-            kept = preserve and not inspection.is_unwritten(buffer)
+            kept = preserve and not buffer._is_unwritten
             paint(self, buffer, notes, min(before, buffer.nbytes) if kept else 0)
         return fits
 
     def move(self, buffer: Handle, spare: Handle, preserve: bool) -> None:
-        old, new = inspection.notes_of(buffer), inspection.notes_of(spare)
+        old, new = buffer._notes, spare._notes
         if old is not None and new is not None:
             new.inherit_site(old)
         super().move(buffer, spare, preserve)
@@ -208,13 +210,13 @@ class CheckedEngine(Engine):
 
 def _call_site() -> str:
     """Return the file and line of the innermost caller that is not clmem or pyopencl."""
-    lines = stacks.lines_of(stacks.capture()[:2])
+    lines = lines_of(capture_stack()[:2])
     return f"{lines[0][0]}:{lines[0][1]}" if lines else "an unknown line"
 
 
 def _require_written(handle: Handle, subject: str) -> None:
-    notes = inspection.notes_of(handle)
-    if notes is not None and handle.nbytes and inspection.is_unwritten(handle):
+    notes = handle._notes
+    if notes is not None and handle.nbytes and handle._is_unwritten:
         raise UninitializedError(
             f"{subject} is an input, but nothing has written to it.\nIt was allocated at "
             f"{notes.site}. Write to it first, or allocate it with zeros() or upload()."

@@ -9,13 +9,8 @@ import os
 from dataclasses import dataclass, field
 from time import perf_counter
 
-from ..engine.command_log import Entry
+from .command_log import DeviceKey, Entry
 from .output import OutputFile
-
-# The addresses of a context and a device, and the device's name.
-Place = tuple[int, int, str]
-# A command's category, its name, and the bytes that it moves if that is known.
-Label = tuple[str, str, int | None]
 
 _quoted = functools.lru_cache(1024)(json.dumps)
 
@@ -27,7 +22,7 @@ class _Row:
     free_from: int = 0
     offset: int | None = None
 
-    def place(self, start: int, end: int, offset: int) -> tuple[int, int]:
+    def fit(self, start: int, end: int, offset: int) -> tuple[int, int]:
         """Turn a command's times on the device into the timeline's."""
         # Other code's blocking call is reported once it returns, perhaps after later commands.
         if self.offset is not None and end + self.offset < self.free_from:
@@ -62,15 +57,17 @@ class ChromeTrace:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = OutputFile(path, "timeline.json", '{"traceEvents": [\n', "\n]}\n")
         self._began = perf_counter()
-        self._devices: dict[Place, _Device] = {}
+        self._devices: dict[DeviceKey, _Device] = {}
         self._events: list[str] = []
         self._separator = ""
         # Devices and rows share one series of numbers, as processes and threads do.
         self._numbers = 0
         self.unprofiled = 0
 
-    def add_memory(self, place: Place, pool: int, time: float, live: int, reserved: int) -> None:
-        device = self._device(place)
+    def add_memory(
+        self, device_key: DeviceKey, pool: int, time: float, live: int, reserved: int
+    ) -> None:
+        device = self._device(device_key)
         last = device.counters.get(pool)
         if last is not None and last[1:] == (live, reserved):
             return
@@ -87,11 +84,11 @@ class ChromeTrace:
         # lower bound of the offset. One that only ever grows cannot put commands out of order.
         for entry in entries:
             if entry.times and entry.times[0]:
-                device, bound = self._device(entry.place), self._ns(entry.enqueued_at)
+                device, bound = self._device(entry.device_key), self._ns(entry.enqueued_at)
                 bound -= entry.times[0]
                 device.offset = bound if device.offset is None else max(device.offset, bound)
         for entry in sorted(entries, key=lambda entry: entry.times[1] if entry.times else math.inf):
-            self._add_command(entry, self._device(entry.place))
+            self._add_command(entry, self._device(entry.device_key))
 
     def _add_command(self, entry: Entry, device: _Device) -> None:
         category, name, nbytes = entry.label
@@ -99,7 +96,7 @@ class ChromeTrace:
         if entry.times and device.offset is not None:
             _, start, end = entry.times
             row = self._row(entry, device, start + device.offset)
-            start, end = row.place(start, end, device.offset)
+            start, end = row.fit(start, end, device.offset)
             when = f'"ph":"X","ts":{start / 1000:.3f},"dur":{(end - start) / 1000:.3f}'
         else:
             row = self._row(entry, device, None)
@@ -114,12 +111,12 @@ class ChromeTrace:
     def _ns(self, time: float) -> int:
         return int((time - self._began) * 1e9)
 
-    def _device(self, place: Place) -> _Device:
-        if place not in self._devices:
+    def _device(self, device_key: DeviceKey) -> _Device:
+        if device_key not in self._devices:
             self._numbers += 1
-            self._devices[place] = _Device(self._numbers)
-            self._name("process_name", place[2], self._numbers, self._numbers)
-        return self._devices[place]
+            self._devices[device_key] = _Device(self._numbers)
+            self._name("process_name", device_key[2], self._numbers, self._numbers)
+        return self._devices[device_key]
 
     def _row(self, entry: Entry, device: _Device, start: int | None) -> _Row:
         key = entry.queue, entry.is_own, entry.in_order

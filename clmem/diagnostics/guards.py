@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.blocks import size_class
-from ..engine.handles import Handle
-from ..engine.queues import Command
+from ..engine import Command, Handle, size_class
 from ..layout import SCALAR_DTYPES, dtype_name, element_of
 from ..sizes import round_up
 

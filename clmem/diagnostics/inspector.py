@@ -11,19 +11,26 @@ from functools import partial
 import numpy as np
 import pyopencl as cl
 
-from ..engine import books, inspection
-from ..engine.core import Engine
-from ..engine.handles import Handle, offset_of, root_of
-from ..engine.loans import plain_flags
-from ..engine.queues import Command
+from ..engine import (
+    Command,
+    Engine,
+    Handle,
+    PoolState,
+    lent_blocks,
+    mark_write,
+    plain_flags,
+    poll,
+    read_guard,
+    whole_block,
+)
 from ..errors import DeviceError, OutOfBoundsError, ReleasedError
 from ..memory.fill import fill
-from ..memory.polling import poll
 from .guards import POISON, Inspection
 from .painter import bytes_between, paint
 
 # How long a launch waits behind a gate, which the caller may open only once it has returned.
 _GATED_SECONDS = 1.0
+# A command whose gate has just opened starts within this time.
 _OPENING_SECONDS = 0.1
 # A program may end with work that never will.
 _LAST_LOOK_SECONDS = 10.0
@@ -37,10 +44,6 @@ class Inspector:
         # Guards that were asked for, but could not be waited for. No lock keeps a finalizer or a
         # signal handler out, so each use of this is one call, which the GIL makes one step.
         self._deferred: deque[Inspection] = deque()
-        # The last launch that was left behind a gate.
-        self._held_back: list[Command] = []
-        # The commands that `review_all` last gave up waiting for.
-        self._overdue: list[Command] = []
         self._listeners: list[Callable[[str, bool], None]] = []
 
     def add_listener(self, listener: Callable[[str, bool], None]) -> None:
@@ -56,25 +59,24 @@ class Inspector:
         """Wait for a launch, and raise if it damaged a guard. A block's first label is blamed."""
         state, found = engine.state, {}
         for label, handle in handles:
-            if root_of(handle) not in found:
-                found[root_of(handle)] = self._read(handle, queue, label)
+            if handle._root not in found:
+                found[handle._root] = self._read(handle, queue, label)
         inspections = [each for each in found.values() if each is not None]
         commands = [launch, *(command for each in inspections for command in each.commands)]
-        have_ended = partial(books.have_ended, state, commands)
-        patience = _GATED_SECONDS
-        if not books.have_ended(state, self._held_back):
-            # An earlier launch was gated, so this one likely is too, unless the gate has opened.
-            patience = 0 if books.is_held_back(state) else _OPENING_SECONDS
-        while not poll(have_ended, patience):
-            # The gate may also be on a command that clmem did not enqueue. Then nothing runs.
-            if (books.is_held_back(state) or books.stands_still(state)) and not have_ended():
-                self._held_back = commands[-1:]
-                self._deferred.extend(inspections)
-                commands, inspections = [], []
+        have_ended = partial(state.have_ended, commands)
+
+        def is_over() -> bool:
+            return have_ended() or (state.is_gated() and state.has_stalled(_GATED_SECONDS, launch))
+
+        # The gate may also be on a command that clmem did not enqueue. Then nothing runs.
+        while not poll(is_over, _OPENING_SECONDS):
+            if state.has_stalled(_GATED_SECONDS) and state.stands_still():
                 break
-            patience = _GATED_SECONDS
+        if not have_ended():
+            self._deferred.extend(inspections)
+            commands, inspections = [], []
         for command in commands:
-            books.wait_for(state, command)
+            state.wait_for(command)
         self._judge(engine, self._take_finished(engine) + inspections)
 
     def inspect_lent(self, loan: Handle, queue: cl.CommandQueue | None, subject: str) -> bool:
@@ -86,7 +88,7 @@ class Inspector:
 
     def inspect_returned(self, engine: Engine) -> None:
         """Ask for the guards of the lent blocks that have returned, poison them and free them."""
-        for loan in inspection.lent_blocks(engine, False):
+        for loan in lent_blocks(engine, False):
             try:
                 is_guarded = self.inspect_lent(loan, None, "A lent buffer")
                 # Other code may have retained a plain buffer, and may still want its contents.
@@ -95,26 +97,32 @@ class Inspector:
             except (DeviceError, ReleasedError):  # `finish` will tell of a failure.
                 pass
             finally:
-                inspection.set_notes(loan, None)
+                loan._notes = None
 
     def inspect_unreturned(self, engine: Engine) -> list[Handle]:
         """Return loans of their blocks. A damaged guard is painted anew only while they live."""
         self.inspect_returned(engine)
-        loans = inspection.lent_blocks(engine, True)
+        loans = lent_blocks(engine, True)
         for loan in loans:
             self.inspect_lent(loan, None, "A lent buffer")
         return loans
 
     def review_all(self, engine: Engine) -> None:
-        have_ended = partial(books.have_ended, engine.state)
-        loans = []
+        state, loans = engine.state, []
         # Behind a queue that is stuck, there is no use in asking and waiting again.
-        if have_ended(self._overdue):
+        if not self._is_stuck(state):
             loans = self.inspect_unreturned(engine)
-            self._overdue = [each for found in self._deferred.copy() for each in found.commands]
-            poll(partial(have_ended, self._overdue), _LAST_LOOK_SECONDS)
+            commands = self._deferred_commands()
+            poll(lambda: state.have_ended(commands) or self._is_stuck(state), _LAST_LOOK_SECONDS)
         self.review(engine)
         del loans
+
+    def _deferred_commands(self) -> list[Command]:
+        return [each for found in self._deferred.copy() for each in found.commands]
+
+    def _is_stuck(self, state: PoolState) -> bool:
+        commands = self._deferred_commands()
+        return any(state.has_stalled(_LAST_LOOK_SECONDS, command) for command in commands)
 
     def review(self, engine: Engine) -> None:
         """Raise for damage in the guards that have been read back since they were deferred."""
@@ -128,7 +136,7 @@ class Inspector:
                 oldest = self._deferred[0]
             except IndexError:
                 return finished
-            if not books.have_ended(engine.state, oldest.commands):
+            if not engine.state.have_ended(oldest.commands):
                 return finished
             with contextlib.suppress(ValueError):  # Another caller has taken it.
                 self._deferred.remove(oldest)
@@ -142,17 +150,17 @@ class Inspector:
         *,
         behind_readers: bool = False,
     ) -> Inspection | None:
-        notes = inspection.notes_of(handle)
+        notes = handle._notes
         if notes is None or notes.is_image or not notes.is_painted:
             return None
         reports = notes.reports
         try:
-            whole, start, end = inspection.whole_block(handle)
+            whole, start, end = whole_block(handle)
             before, after = np.empty(start, np.uint8), np.empty(whole.nbytes - end, np.uint8)
             if behind_readers:
-                inspection.mark_write(whole, queue)
+                mark_write(whole, queue)
             commands = [
-                inspection.read_guard(bytes_between(whole, at, at + len(guard)), guard, queue)
+                read_guard(bytes_between(whole, at, at + len(guard)), guard, queue)
                 for guard, at in ((before, 0), (after, end))
                 if len(guard)
             ]
@@ -161,11 +169,11 @@ class Inspector:
         if not notes.is_painted:  # Another thread has begun to move the guards.
             return None
         return Inspection(
-            owner=weakref.ref(root_of(handle)),
+            owner=weakref.ref(handle._root),
             notes=notes,
             reports=reports,
             subject=subject,
-            position=offset_of(handle),
+            position=handle._offset,
             nbytes=end - start,
             before=before,
             after=after,
@@ -187,7 +195,7 @@ class Inspector:
                 found.notes.begin_painting()
                 for reference in filter(None, (found.owner, found.notes.lender)):
                     owner = reference()
-                    if owner is not None and inspection.notes_of(owner) is found.notes:
+                    if owner is not None and owner._notes is found.notes:
                         with contextlib.suppress(DeviceError, ReleasedError):
                             paint(engine, owner, found.notes, None)
                         break

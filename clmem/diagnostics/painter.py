@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine import inspection
-from ..engine.core import Engine
-from ..engine.handles import Handle, view_of
+from ..engine import Engine, Handle, end_painting, view_of, whole_block
 from ..memory.fill import fill
 from .guards import POISON, Notes
 
@@ -18,9 +16,9 @@ from .guards import POISON, Notes
 def paint(engine: Engine, handle: Handle, notes: Notes, poison_from: int | None) -> None:
     """Paint a block's guards, and poison its contents from a byte on, unless that is None."""
     notes.begin_painting()
-    inspection.set_notes(handle, notes)
+    handle._notes = notes
     # An idle block is painted at once and out of sight, so that it stays as idle as unchecked.
-    whole, start, end = inspection.whole_block(handle, True)
+    whole, start, end = whole_block(handle, True)
     if notes.is_image:
         poison = np.frombuffer(POISON * whole.nbytes, whole.dtype).reshape(whole.shape)
         engine.transfer(whole, poison, None, None, True)
@@ -31,7 +29,7 @@ def paint(engine: Engine, handle: Handle, notes: Notes, poison_from: int | None)
             if last > first:
                 guard = bytes_between(whole, first, last)
                 engine.transfer(guard, notes.guard(first, last), None, None, True)
-    inspection.end_painting(whole)
+    end_painting(whole)
     notes.end_painting()
 
 

@@ -10,11 +10,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from ..engine import books, worker
-from ..engine.allocation_log import AllocationLog
-from ..engine.core import Engine
-from ..engine.state import PoolState
-from ..engine.system import is_forked
+from ..background import worker
+from ..engine import Engine, PoolState, is_forked
+from .command_log import take_rows
 from .traces.writer import TraceWriter
 
 
@@ -22,7 +20,9 @@ class Recording(ABC):
     """A subclass opens its file before it calls this constructor."""
 
     def __init__(self) -> None:
-        self._log = AllocationLog()
+        # A row is the time, the pool's key, the block's key, its bytes (0 for a release), and the
+        # pool's reserved and live bytes. If only those have changed, it releases no known block.
+        self._log: list[tuple[float, int, int, int, int, int]] = []
         # By their keys in the log.
         self._states: dict[int, PoolState] = {}
         # Keeps the file in order when the worker and the user both write.
@@ -31,8 +31,8 @@ class Recording(ABC):
         worker.add_writer(self.write_news)
 
     def attach(self, engine: Engine) -> None:
-        self._states[books.key_in_logs(engine.state)] = engine.state
-        books.attach_log(engine.state, self._log)
+        self._states[engine.state.key_in_logs()] = engine.state
+        engine.state.attach_log(self._log)
 
     def write_news(self) -> bool:
         """Return whether more may come with nothing to announce it."""
@@ -60,7 +60,7 @@ class Recording(ABC):
 
     def _stop(self, waits: bool) -> None:
         for state in list(self._states.values()):
-            books.detach_log(state, self._log)
+            state.detach_log(self._log)
 
     def _is_waiting(self) -> bool:
         return False
@@ -91,7 +91,7 @@ class TraceRecording(Recording):
         super().__init__()
 
     def _write(self) -> None:
-        for time, pool, block, nbytes, reserved, _ in self._log.take_rows():
+        for time, pool, block, nbytes, reserved, _ in take_rows(self._log):
             self._reserved[pool] = reserved
             self._writer.add(block, nbytes, sum(self._reserved.values()), time)
         self._writer.flush()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ..engine import books
-from ..engine.core import Engine
-from ..memory.holder_list import list_holders
-from ..memory.holders import device_holders, pinned_holders
+from ..engine import Engine
+from ..pressure.holder_list import list_holders
+from ..pressure.holders import device_holders, pinned_holders
 from ..sizes import format_size
 from ..stats import Stats
 
@@ -28,7 +27,7 @@ def report(engine: Engine, host: Stats) -> str:
     state, stats = engine.state, engine.stats()
     lines = summary(state.device_name, stats, state.limit)
     if state.spills or stats.spilled_bytes:
-        out, back = map(format_size, books.spill_traffic(state))
+        out, back = map(format_size, state.spill_traffic())
         lines.append(
             f"  spilled {format_size(stats.spilled_bytes)}, "
             f"copied so far: {out} to the host, {back} back"

@@ -7,18 +7,16 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from time import perf_counter
 
 import pyopencl as cl
 
+from ..background import worker
 from ..devices.traits import Traits, traits_of
-from ..engine import books, worker
-from ..engine.command_log import CommandLog, place_of
-from ..engine.core import Engine
+from ..engine import Engine, device_key_of, now, poll, profiled_event
 from ..errors import ArgumentError
-from ..memory.polling import poll
 from ..memory.settings import HOW_TO_PROFILE, is_profiling
-from .chrome_trace import ChromeTrace, Label, Place
+from .chrome_trace import ChromeTrace
+from .command_log import CommandLog, DeviceKey, Label, take_rows
 from .recording import Recording
 
 # At the end, commands are given up once nothing has been running for this long.
@@ -29,31 +27,33 @@ class Timeline(Recording):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._trace = ChromeTrace(path)
         self._commands = CommandLog()
-        self._traits: dict[Place, Traits] = {}
+        self._traits: dict[DeviceKey, Traits] = {}
         self._opener = threading.get_ident()
         super().__init__()
 
     def attach(self, engine: Engine) -> None:
-        self._traits[engine.state.place] = engine.traits
+        self._traits[engine.state.device_key] = engine.traits
         super().attach(engine)
-        engine.state.attach_command_log(self._commands)
+        engine.state.attach_command_log(self._commands.rows)
 
     def add_foreign(
         self, event: cl.Event, queue: cl.CommandQueue, label: Label, enqueued_at: float
     ) -> None:
         """Add a command that other code has enqueued through pyopencl."""
-        place = place_of(queue)
-        if place not in self._traits:
-            self._traits[place] = traits_of(queue.device)
+        device_key = device_key_of(queue)
+        if device_key not in self._traits:
+            self._traits[device_key] = traits_of(queue.device)
             worker.start()  # The program may have no pool.
-        self._commands.add_foreign(event, queue, place, label, enqueued_at)
+        self._commands.rows.append(
+            (profiled_event(event, queue), False, device_key, label, enqueued_at)
+        )
 
     def _is_waiting(self) -> bool:
         return bool(self._commands.unfinished())
 
     def _write(self) -> None:
-        for time, pool, _, _, reserved, live in self._log.take_rows():
-            self._trace.add_memory(self._states[pool].place, pool, time, live, reserved)
+        for time, pool, _, _, reserved, live in take_rows(self._log):
+            self._trace.add_memory(self._states[pool].device_key, pool, time, live, reserved)
         # Oclgrind takes calls from one thread only.
         is_simulated = any(traits.is_simulator for traits in list(self._traits.values()))
         if not is_simulated or threading.get_ident() == self._opener:
@@ -62,7 +62,7 @@ class Timeline(Recording):
 
     def _stop(self, waits: bool) -> None:
         for state in list(self._states.values()):
-            state.detach_command_log(self._commands)
+            state.detach_command_log(self._commands.rows)
         super()._stop(waits)
         if waits:
             self._await_commands()
@@ -70,24 +70,25 @@ class Timeline(Recording):
     def _await_commands(self) -> None:
         """Wait for them to end, unless they stand behind an event that may never be set."""
         for entry in {entry.queue: entry for entry in self._commands.unfinished()}.values():
-            entry.flush()
-        left, moved_at = -1, perf_counter()
+            entry.event.flush()
+        left, moved_at = -1, now()
 
         def is_over() -> bool:
             nonlocal left, moved_at
-            self.write_news()
-            unfinished = self._commands.unfinished()
+            with self._lock:
+                self.write_news()
+                unfinished = self._commands.unfinished()
             if len(unfinished) != left or self._is_running():
-                left, moved_at = len(unfinished), perf_counter()
-            return not unfinished or perf_counter() - moved_at > _STILL_SECONDS
+                left, moved_at = len(unfinished), now()
+            return not unfinished or now() - moved_at > _STILL_SECONDS
 
         poll(is_over, float("inf"))
 
     def _is_running(self) -> bool:
         return any(
-            entry.status < self._traits[entry.place].held_status
+            entry.status < self._traits[entry.device_key].held_status
             for entry in self._commands.unfinished()
-        ) or not all(map(books.stands_still, list(self._states.values())))
+        ) or not all(state.stands_still() for state in list(self._states.values()))
 
     def _finish(self) -> None:
         try:

@@ -8,9 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..engine import books
-from ..engine.handles import Handle
-from ..engine.loans import loan_at, plain_flags, second_wrapper
+from ..engine import Handle, live_engines, loan_at, plain_flags, second_wrapper
 from ..memory.lending import LentBuffer
 from ..private import IMAGE_MAKER
 from .patches import Patches
@@ -40,7 +38,7 @@ def _parent_of(memory: Any) -> Any:
 
 
 def _loan_of(buffer: cl.Buffer) -> Handle | None:
-    engines = [engine for engine in books.live_engines() if engine.context == buffer.context]
+    engines = [engine for engine in live_engines() if engine.context == buffer.context]
     loans = (loan_at(engine, buffer.int_ptr) for engine in engines)
     return next((loan for loan in loans if loan is not None), None)
 

@@ -12,8 +12,7 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.tools import AllocatorBase, MemoryPool, PooledBuffer
 
-from ..engine.loans import lent_buffer
-from ..engine.system import is_forked
+from ..engine import is_forked, lent_buffer
 from ..errors import OutOfMemoryError
 from ..pool import engine_of
 from .patches import Patches

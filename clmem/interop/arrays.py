@@ -7,7 +7,7 @@ from typing import Any
 
 from pyopencl.array import Array
 
-from ..private import place_of_array
+from ..private import queue_or_context_of
 from .patches import Patches
 from .pools import Pools
 
@@ -27,10 +27,10 @@ def serve_arrays(patches: Patches, pools: Pools) -> None:
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        place = place_of_array(cq, kwargs)
+        queue_or_context = queue_or_context_of(cq, kwargs)
         if patches.is_active and allocator is None and data is None:
-            allocator = pools.pool_for(place)
-        pools.queues.learn(place)
+            allocator = pools.pool_for(queue_or_context)
+        pools.queues.learn(queue_or_context)
         original(array, cq, shape, dtype, order, allocator, data, *args, **kwargs)
 
     patches.replace(Array, "__init__", init)

@@ -11,7 +11,7 @@ from typing import Any
 import pyopencl as cl
 
 from ..devices.unpooled import TrialQueue
-from ..diagnostics.chrome_trace import Label
+from ..diagnostics.command_log import Label
 from ..private import enqueue_functions
 from .bounds import host_bytes
 from .patches import Patches

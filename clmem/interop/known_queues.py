@@ -8,8 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..engine import books
-from ..engine.core import Engine
+from ..engine import Engine, live_engines
 from ..errors import ClosedError
 
 # CL_QUEUE_ON_DEVICE. The host can put no command on such a queue, not even a marker.
@@ -25,7 +24,7 @@ class _KnownQueue:
     def add_to(self, engine: Engine) -> None:
         if (engine.context, engine.device) == (self.queue.context, self.queue.device):
             with contextlib.suppress(ClosedError):
-                books.add_queue(engine.state, self.queue)
+                engine.state.add_queue(self.queue)
 
 
 class KnownQueues:
@@ -43,7 +42,7 @@ class KnownQueues:
             return
         known = _KnownQueue(queue)
         self._queues[id(known)] = known
-        for engine in books.live_engines():
+        for engine in live_engines():
             known.add_to(engine)
         vars(queue).update(_clmem_known=known, _clmem_mark=self.mark)
 

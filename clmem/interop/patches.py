@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..engine import constructors
+from ..engine import divert_constructor, restore_constructor
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Patches:
         if self._users:
             return
         while self._diverted:
-            constructors.restore(self._diverted.pop())
+            restore_constructor(self._diverted.pop())
         while self._replaced:
             holder, name, original, patched = self._replaced.pop()
             # Under someone else's later patch, ours has to stay in the chain.
@@ -49,7 +49,7 @@ class Patches:
     def divert(self, cls: type, function: Callable[..., object]) -> None:
         """Have ``cls(...)`` return ``function(...)``."""
         self._diverted.append(cls)
-        constructors.divert(cls, function)
+        divert_constructor(cls, function)
 
     def observe(self, cls: type[T], observer: Callable[[T], None]) -> None:
         """Call `observer` with each object that the constructor of `cls` or a subclass makes."""

@@ -10,9 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ..devices.unpooled import driver_buffer
-from ..engine.loans import lent_buffer
-from ..engine.system import is_forked
-from ..engine.unchanged import BufferConstructor
+from ..engine import BufferConstructor, is_forked, lent_buffer
 from ..errors import RegionError
 from ..memory.lending import LentBuffer
 from ..pool import engine_of

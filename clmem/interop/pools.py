@@ -10,14 +10,11 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..engine import books
-from ..engine.core import Engine
-from ..engine.system import hurry_worker
+from ..engine import Engine, hurry_worker
 from ..memory.settings import switch
 from ..pool import Pool, engine_of
+from .expiry import Expiry
 from .known_queues import KnownQueues
-
-_IDLE_SECONDS = 3.0
 
 
 class Pools:
@@ -49,10 +46,10 @@ class Pools:
         if pool := self.pool_for(context):
             engine_of(pool).state.lend_only_plain()
 
-    def pool_for(self, place: Any) -> Pool | None:
+    def pool_for(self, queue_or_context: Any) -> Pool | None:
         """Return the pool of a queue or a context, or None if no single pool can serve it."""
-        queue = place if isinstance(place, cl.CommandQueue) else None
-        context = place if queue is None else queue.context
+        queue = queue_or_context if isinstance(queue_or_context, cl.CommandQueue) else None
+        context = queue_or_context if queue is None else queue.context
         if not isinstance(context, cl.Context):
             return None
         pool = self._pools.get(context.int_ptr)
@@ -77,7 +74,8 @@ class Pools:
         pool = Pool(own, check=self._check, track=self._track)
         # Weakly, since the pool's state is listed for as long as the pool lives.
         on_empty = functools.partial(Pools._drop_with_context, weakref.ref(self), context.int_ptr)
-        engine_of(pool).state.expire_after(_IDLE_SECONDS, on_empty)
+        engine_of(pool).state.on_visit = Expiry(on_empty)
+        hurry_worker()
         if context.int_ptr in self._with_user_events:
             engine_of(pool).state.lend_only_plain()
         return pool
@@ -103,7 +101,7 @@ class Pools:
     def _drop_if_queues_are_gone(self, key: int) -> None:
         pool = self._pools[key]
         # The pool's wrapper, its entry in `queues` and the engine each hold a reference.
-        if books.count_queues(engine_of(pool).state) == 1 and pool.queue.reference_count <= 3:
+        if engine_of(pool).state.count_queues() == 1 and pool.queue.reference_count <= 3:
             del self._pools[key], self.engines[key]
 
     def free_idle(self) -> bool:

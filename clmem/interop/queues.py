@@ -6,7 +6,7 @@ import functools
 
 import pyopencl as cl
 
-from ..engine.unchanged import Enqueue
+from ..engine import Enqueue
 from ..private import enqueue_functions
 from .bounds import bounded
 from .patches import Patches

@@ -8,12 +8,7 @@ from collections.abc import Iterator
 import pyopencl as cl
 from pyopencl.array import Array
 
-from ..engine import books
-from ..engine.core import Engine
-from ..engine.handles import Handle, is_alive, is_strided, offset_of, require_alive
-from ..engine.indexing import indexed
-from ..engine.loans import lent_buffer
-from ..engine.sequences import temporary_for
+from ..engine import Engine, Handle, indexed, lent_buffer, require_alive, temporary_for
 from ..errors import ResizedError
 from .lending import LentBuffer
 from .stand_in import MemoryPoolStandIn
@@ -24,11 +19,11 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
     require_alive(buffer)
     shape, dtype, allocator = buffer.shape, buffer.dtype, MemoryPoolStandIn(engine)
     queue = buffer.queue if queue is None else queue
-    books.add_queue(engine.state, queue)
+    engine.state.add_queue(queue)
     if not buffer.nbytes:
         yield Array(queue, shape, dtype, allocator=allocator)
         return
-    if is_strided(buffer):
+    if buffer._is_strided:
         # pyopencl's arithmetic refuses gaps, and other libraries' kernels may not notice them.
         # The caller may end its own view before the block ends.
         view = indexed(Handle, buffer, ...)
@@ -39,7 +34,7 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
                 with borrow(engine, packed, queue) as array:
                     yield array
             finally:
-                if is_alive(view):
+                if view._is_alive:
                     engine.copy(view, packed, queue, None)
         return
     events: list[cl.Event] = []
@@ -47,7 +42,7 @@ def borrow(engine: Engine, buffer: Handle, queue: cl.CommandQueue | None) -> Ite
     try:
         if buffer.shape != shape:
             raise ResizedError(ResizedError.TEXT)
-        data, offset = lent_buffer(LentBuffer, loan), offset_of(buffer)
+        data, offset = lent_buffer(LentBuffer, loan), buffer._offset
         yield Array(
             queue, shape, dtype, allocator=allocator, data=data, offset=offset, events=events
         )

@@ -11,14 +11,13 @@ import pyopencl as cl
 import pyopencl.array
 from numpy.typing import DTypeLike
 
-from ..engine.handles import Handle, geometry_of, require_alive, view_of
-from ..engine.indexing import indexed
+from ..engine import Handle, are_alike, indexed, require_alive, view_of
 from ..errors import ArgumentError
 from ..layout import Shape, checked_layout, integers
+from ..pressure.out_of_memory import clears_frames
 from ..strides import c_strides, completed_shape, reshaped_strides, retyped
 from . import borrowing
 from .handle import Events, Fillable, released_on_error
-from .out_of_memory import clears_frames
 from .resizing import resize
 from .values import assigned_array
 
@@ -46,7 +45,7 @@ class Buffer(Fillable):
         extents = integers(shape[0] if len(shape) == 1 else shape) if shape else None
         if extents is None:
             raise ArgumentError(f"reshape() needs integers, or one tuple of them, not {shape!r}.")
-        old, strides, itemsize = geometry_of(self)
+        old, strides, itemsize = self._geometry()
         new = completed_shape(old, extents)
         kept = reshaped_strides(old, strides, itemsize, new)
         if kept is None:
@@ -63,7 +62,7 @@ class Buffer(Fillable):
         element = c_strides((1, *inner), base.itemsize)
         if not element[0]:
             raise ArgumentError(f"view(): {dtype!r} has no bytes.")
-        shape, strides = retyped(*geometry_of(self), element[0])
+        shape, strides = retyped(*self._geometry(), element[0])
         return view_of(View, self, 0, shape + inner, base, strides + element[1:])
 
     @clears_frames
@@ -92,7 +91,9 @@ class Buffer(Fillable):
     def __setitem__(self, index: Index | tuple[Index, ...], value: Any) -> None:
         """Copy device memory, write a host array or fill with one value."""
         view = self[index]
-        if isinstance(value, Handle | pyopencl.array.Array):
+        if are_alike(value, view):
+            self._engine.copy(view, value, None, None)
+        elif isinstance(value, Handle | pyopencl.array.Array):
             view.copy_from(value)
         elif (array := assigned_array(value, view.shape, view.dtype)) is None:
             view.fill(value)

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from ..devices.refusals import translating
-from ..engine import books
-from ..engine.core import Engine
-from ..engine.handles import (
+from ..engine import (
+    Engine,
     Handle,
     are_alike,
-    engine_for,
+    array_gates,
     foreign_array,
-    geometry_of,
+    hold_foreign,
+    note_array_event,
     require_alive,
 )
 from ..errors import ArgumentError
@@ -34,11 +34,11 @@ def copy(
     engine: Engine, target: Handle, source: object, queue: Queue, wait_for: Events
 ) -> cl.Event:
     if are_alike(source, target):
-        return engine.copy(target, source, queue, wait_for)
-    shape = geometry_of(target)[0]
+        return engine.copy(target, source, queue, wait_for, None, True)
+    shape = target._geometry()[0]
     if isinstance(source, Handle):
         require_alive(source, _SOURCE)
-        found = geometry_of(source)[0]
+        found = source._geometry()[0]
     elif isinstance(source, Array):
         found = source.shape
     else:
@@ -59,14 +59,14 @@ def copy(
             "part, or use reshape() or view(). Device memory is not broadcast."
         )
     if not target.nbytes:  # Only the event is wanted.
-        return engine.copy(target, target, queue, wait_for)
+        return engine.copy(target, target, queue, wait_for, None, True)
     if isinstance(source, Array):
         with translating():
             return _from_array(engine, target, source, queue, wait_for)
     gates = _checked(engine, queue, wait_for)
     if (event := engine.copy_from_pool(target, source, queue, gates)) is not None:
         return event
-    owner = engine_for(source)
+    owner = source._engine
     host = _host_array(engine if engine.traits.has_own_memory else owner, target)
     # Events of its own context may be what guards the source.
     source.read(host, wait_for=gates if owner.context == engine.context else None)
@@ -78,7 +78,7 @@ def _from_array(
 ) -> cl.Event:
     gates, keep = _checked(engine, queue, wait_for), list[object]()
     memory: Any = array.base_data
-    _loan = foreign.hold(engine, memory, _SOURCE, keep)
+    _loan = hold_foreign(engine.state, memory, _SOURCE, keep)
     if isinstance(memory, cl.SVMPointer):
         memory = memory.as_buffer(array.context or engine.context)
         keep.append(memory)
@@ -89,22 +89,22 @@ def _from_array(
         host = _host_array(engine, target)
         foreign.read(array, memory, host)
         return engine.transfer(target, host, queue, gates, True)
-    gates += foreign.events_before(engine, array, queue or target.queue, _SOURCE)
-    strides = tuple(map(int, array.strides))
-    source = foreign_array(engine, memory, array.offset, array.shape, array.dtype, strides)
-    event = engine.copy(target, source, queue, gates, keep)
-    foreign.add_event(array, event, keep)
+    awaited = list(array.events)
+    gates += array_gates(engine.state, array, queue or target.queue, _SOURCE)
+    source = foreign_array(engine.state, array, memory)
+    event = engine.copy(target, source, queue, gates, keep, True)
+    note_array_event(array, awaited, event, keep)
     return event
 
 
 def _checked(engine: Engine, queue: Queue, wait_for: Events) -> list[cl.Event]:
     """Refuse a wrong queue or wait list before anything is read, and return the list."""
     if queue is not None:
-        books.add_queue(engine.state, queue)
+        engine.state.add_queue(queue)
     return engine.checked_events(wait_for, "copy_from()")
 
 
 def _host_array(engine: Engine, like: Handle) -> NDArray[Any]:
-    shape = geometry_of(like)[0]
+    shape = like._geometry()[0]
     pinned = None if engine.state.heap.waiters else engine.pinned_array(shape, like.dtype)
     return np.empty(shape, like.dtype) if pinned is None else pinned

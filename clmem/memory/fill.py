@@ -8,11 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pyopencl as cl
 
-from ..engine.core import Engine
-from ..engine.handles import Handle, extent_of, is_strided, view_of
-from ..engine.host_copies import is_written_on_host
-from ..engine.indexing import indexed
-from ..engine.sequences import temporary_for
+from ..engine import Engine, Handle, indexed, is_written_on_host, temporary_for, view_of
 
 H = TypeVar("H", bound=Handle)
 
@@ -29,7 +25,7 @@ def fill(
     """Repeat `pattern` over the handle's elements, and over the gaps of pitched memory."""
     if engine.fill(handle, pattern, queue, wait_for):
         return
-    if is_strided(handle):
+    if handle._is_strided:
         # OpenCL's fill leaves no gaps. So one element is filled, and copied to all.
         with temporary_for(indexed(Handle, handle, (0,) * handle.ndim), queue) as element:
             fill(engine, element, pattern, None, wait_for)
@@ -42,7 +38,7 @@ def fill(
     def part(start: int, nbytes: int) -> Handle:
         return view_of(Handle, handle, start, nbytes, np.uint8)
 
-    nbytes = extent_of(handle)
+    nbytes = handle._extent
     if is_written_on_host(handle):
         # In parts, its old contents would have to come back first.
         value = np.frombuffer(pattern, f"V{len(pattern)}")

@@ -13,12 +13,13 @@ import pyopencl as cl
 from numpy.typing import ArrayLike, NDArray
 from pyopencl.array import Array
 
-from ..engine.futures import Fetch
-from ..engine.handles import Handle, element_bytes
+from ..background.futures import Fetch
+from ..background.worker import future_of
+from ..engine import Handle
 from ..errors import ArgumentError, OutOfMemoryError
+from ..pressure.out_of_memory import clears_frames
 from .copying import copy
 from .fill import fill
-from .out_of_memory import clears_frames
 from .values import value_bytes
 
 Events = Iterable[cl.Event] | None
@@ -78,8 +79,7 @@ class DeviceMemory(Handle):
     @clears_frames
     def fetch(self, *, queue: cl.CommandQueue | None = None, wait_for: Events = None) -> Fetch:
         """Start a read, and return an awaitable future of its array. Release may follow at once."""
-        future: Fetch = self._engine.fetch(self, queue, wait_for)
-        return future
+        return future_of(self._engine.begin_read(self, queue, wait_for), self._engine.traits)
 
     @clears_frames
     def copy_from(
@@ -136,7 +136,7 @@ class Fillable(DeviceMemory):
         self, value: Any, *, queue: cl.CommandQueue | None = None, wait_for: Events = None
     ) -> None:
         """Set every element to `value`."""
-        pattern = element_bytes(self, value) or value_bytes(value, self.dtype)
+        pattern = self._element_bytes(value) or value_bytes(value, self.dtype)
         try:
             fill(self._engine, self, pattern, queue, wait_for)
         except OutOfMemoryError as error:  # As `clears_frames` does, without the cost of a call.

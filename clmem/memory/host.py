@@ -9,21 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..engine import books
-from ..engine.core import Engine
-from ..engine.host_arrays import as_array
-from ..engine.host_copies import unpin
-from ..engine.reads import unpin_undelivered
+from ..engine import Engine, as_array, poll, unpin_host_copies, unpin_undelivered
 from ..errors import OutOfMemoryError
 from ..layout import Shape, checked_layout
+from ..pressure.holder_list import list_holders
+from ..pressure.holders import Holder, pinned_holders
+from ..pressure.hooks import Hook
+from ..pressure.ladder import Ladder, Shortage
+from ..pressure.out_of_memory import clears_frames, out_of_memory
 from ..sizes import format_size, parse_size
 from ..stats import Stats
-from .holder_list import list_holders
-from .holders import Holder, pinned_holders
-from .hooks import Hook
-from .ladder import Ladder, Shortage
-from .out_of_memory import clears_frames, out_of_memory
-from .polling import poll
 
 
 class HostPool:
@@ -73,7 +68,7 @@ class HostPool:
 
     def trim(self, keep: int | str = 0) -> None:
         """Unpin empty chunks until at most `keep` free bytes remain. Busy ones follow later."""
-        books.trim_pinned(self._engine.state, parse_size(keep, "keep"))
+        self._engine.state.trim_pinned(parse_size(keep, "keep"))
 
     def on_pressure(self, hook: Callable[[int], object]) -> Hook:
         """Call ``hook(shortfall_bytes)`` when an array would not fit under `host_limit`."""
@@ -97,7 +92,7 @@ class _HostShortage(Shortage[NDArray[Any]]):
     def attempt(self) -> NDArray[Any] | None:
         while (array := self._engine.pinned_array(self._shape, self._dtype)) is None:
             # Spilled buffers have pinned memory only for as long as no array needs it.
-            if not unpin(self._engine.state, self.nbytes):
+            if not unpin_host_copies(self._engine.state, self.nbytes):
                 break
         return array
 
@@ -114,7 +109,7 @@ class _HostShortage(Shortage[NDArray[Any]]):
         return beyond if beyond > 0 else self.nbytes
 
     def is_worth_waiting(self) -> bool:
-        books.flush(self._engine.state)
+        self._engine.state.flush()
         self._engine.state.refresh_pinned()
         return self._heap.pending_would_make_room(self.nbytes)
 

@@ -8,9 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from ..devices.refusals import translating
-from ..engine.allocator import ImageType
-from ..engine.core import Engine
-from ..engine.handles import image_type_of
+from ..engine import Engine, ImageType
 from ..errors import ArgumentError, DeviceError
 from ..layout import Shape, integers
 from .handle import DeviceMemory
@@ -39,11 +37,11 @@ class Image(DeviceMemory):
     @property
     def shape(self) -> tuple[int, ...]:
         """(height, width) or (depth, height, width), in pixels."""
-        return image_type_of(self).shape
+        return self._image_type.shape
 
     @property
     def format(self) -> cl.ImageFormat:
-        return image_type_of(self).format
+        return self._image_type.format
 
 
 class ImageMaker:

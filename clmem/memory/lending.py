@@ -8,9 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..engine.handles import Handle
-from ..engine.loans import lent_region
-from ..engine.system import is_forked
+from ..engine import Handle, is_forked, lent_region
 from ..errors import RegionError, ReleasedError
 
 

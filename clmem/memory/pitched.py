@@ -7,8 +7,7 @@ import math
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
-from ..engine.core import Engine
-from ..engine.handles import pitch_of
+from ..engine import Engine
 from ..errors import ArgumentError
 from ..layout import Shape, checked_layout
 from ..sizes import round_up
@@ -26,7 +25,7 @@ class Pitched(Fillable):
     @property
     def pitch(self) -> int:
         """The bytes from the start of one row to the start of the next."""
-        return pitch_of(self)
+        return self._pitch
 
 
 def allocate_pitched(

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine import host_copies
-from ..engine.core import Engine
-from ..engine.handles import Handle, view_of
+from ..engine import Engine, Handle, add_zeros, view_of
 from ..layout import Shape
 from .fill import fill
 
@@ -16,7 +14,7 @@ def resize(engine: Engine, buffer: Handle, shape: Shape, preserve: bool) -> None
     _set_shape(engine, buffer, shape, preserve)
     if preserve and (added := buffer.nbytes - kept) > 0:
         try:
-            if not host_copies.add_zeros(buffer, kept):
+            if not add_zeros(buffer, kept):
                 fill(engine, view_of(Handle, buffer, kept, added, np.uint8), b"\0", None, None)
         except BaseException:
             engine.resize_in_place(buffer, old_shape, True)  # Another buffer's data must not show.

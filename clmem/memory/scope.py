@@ -8,12 +8,12 @@ from typing import Protocol, TypeVar
 import pyopencl as cl
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..engine.handles import Handle, is_alive, require_alive, root_of
+from ..engine import Handle, require_alive
 from ..errors import ArgumentError, ClosedError
 from ..layout import Shape
+from ..pressure.out_of_memory import clears_frames
 from .buffer import Buffer
 from .image import Image
-from .out_of_memory import clears_frames
 from .pitched import Pitched
 
 H = TypeVar("H", bound=Handle)
@@ -90,7 +90,7 @@ class Scope:
         require_alive(buffer)
         with self._lock:
             # One that the scope does not hold outlives it already.
-            self._handles.pop(root_of(buffer), None)
+            self._handles.pop(buffer._root, None)
         return buffer
 
     def __enter__(self) -> Scope:
@@ -114,6 +114,6 @@ class Scope:
             self._open()
             self._handles[handle] = None
             if len(self._handles) > self._prune_above:
-                self._handles = {live: None for live in self._handles if is_alive(live)}
+                self._handles = {live: None for live in self._handles if live._is_alive}
                 self._prune_above = 2 * len(self._handles) + 64
         return handle

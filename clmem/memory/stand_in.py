@@ -6,12 +6,10 @@ from typing import SupportsIndex
 
 import pyopencl as cl
 
-from ..engine import books
-from ..engine.core import Engine
-from ..engine.loans import lent_buffer
+from ..engine import Engine, lent_buffer
+from ..pressure.shortages import trim
 from ..sizes import parse_size
 from .lending import LentBuffer
-from .shortages import trim
 
 
 class MemoryPoolStandIn:
@@ -34,14 +32,14 @@ class MemoryPoolStandIn:
 
     def stop_holding(self) -> None:
         """Trim, and from now on give each returned block back to the driver."""
-        books.stop_holding(self._engine.state)
+        self._engine.state.stop_holding()
         self.free_held()
 
     @property
     def held_blocks(self) -> int:
         """The number of free blocks that are kept for reuse."""
         self._engine.refresh()
-        return books.count_held_blocks(self._engine.state)
+        return self._engine.state.count_held_blocks()
 
     @property
     def active_blocks(self) -> int:

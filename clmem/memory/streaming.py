@@ -8,8 +8,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
-from ..engine.core import Engine
-from ..engine.streams import stream
+from ..engine import Engine, KernelFront, stream
 from ..errors import ArgumentError
 from .buffer import Buffer
 
@@ -18,10 +17,10 @@ def map_items(
     engine: Engine, step: Callable[..., object], items: Iterable[object], depth: int | None
 ) -> Generator[Any, None, None]:
     engine.state.require_open()
-    if not callable(step):
+    if not callable(step) or isinstance(step, KernelFront):
         raise ArgumentError(
             f"map() needs a Python function as its step, not {type(step).__name__}. "
-            "Write one that launches with pool.run, and returns the buffer to read."
+            "Write one that runs the kernels, and returns the buffer to read."
         )
     is_count = isinstance(depth, numbers.Integral) and not isinstance(depth, bool)
     if depth is not None and not (is_count and depth >= 1):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.host_arrays import as_array, require_unmasked
+from ..engine import as_array, require_unmasked
 from ..errors import ArgumentError
 from ..layout import SCALAR_DTYPES, dtype_name, element_of
 

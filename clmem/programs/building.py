@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from ..engine import compiler
+from ..engine import compile_program
 from ..errors import BuildError, DriverShortageError
 from . import tree
 from .source import Source
@@ -54,10 +54,10 @@ def _compile(
             copies = [tree.copy_of(folder).replace(tree.ROOT, root) for folder in source.folders]
             flags = " ".join([*map(_include_option, copies), flags])
             text = source.text.replace(tree.ROOT, root)
-            program, log, refusal = compiler.build(context, device, text, flags)
+            program, log, refusal = compile_program(context, device, text, flags)
         log = tree.with_real_paths(log, root, main=text.split('"')[1])
     else:
-        program, log, refusal = compiler.build(context, device, source.text, flags)
+        program, log, refusal = compile_program(context, device, source.text, flags)
     if isinstance(refusal, DriverShortageError):
         raise refusal
     if refusal:

@@ -28,6 +28,11 @@ class DataType(NamedTuple):
             return f"{self.size} bytes"
         return f"{self.element}{self.lanes if self.lanes > 1 else ''}"
 
+    @property
+    def scalar_class(self) -> type | None:
+        """That of the NumPy scalars that have this very type."""
+        return SCALAR_DTYPES[self.element].type if self.element and self.lanes == 1 else None
+
     def has_element(self, element: str | None) -> bool:
         if self.is_builtin or not (element and self.element):
             return element == self.element

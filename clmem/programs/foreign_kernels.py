@@ -16,12 +16,14 @@ import pyopencl as cl
 
 from .. import private
 from ..devices.refusals import translating
-from ..engine.compiler import DriverKernel
-from ..engine.core import Engine
+from ..engine import DriverKernel, Engine
 from ..errors import ArgumentError, BuildError
 from .building import ARGUMENT_INFO
-from .kernel import Builds, Kernel, require_context
-from .signature import Kind, Signature, read_signature
+from .kernel import Builds, Kernel
+from .kernel_refusals import other_context
+from .parameter import Kind
+from .program import Program
+from .signature import Signature, read_signature
 from .source import Source, load_source
 
 # The signatures of the sources that each pool has built again. pyopencl makes a new kernel at each
@@ -30,19 +32,22 @@ _rebuilt: weakref.WeakKeyDictionary[Engine, dict[Source, dict[str, Signature]]]
 _rebuilt = weakref.WeakKeyDictionary()
 
 
-def copy_of(engine: Engine, kernel: cl.Kernel, *, is_stale: bool = False) -> Kernel:
-    """Return the copy for the engine's device. Asking for declared types costs a launch's time."""
-    copies: dict[tuple[cl.Context, cl.Device], Kernel] = vars(kernel).setdefault("_clmem", {})
-    key = engine.context, engine.device
-    if is_stale or key not in copies:
-        with translating():
-            copies[key] = Kernel(_signature(engine, kernel), original=kernel)
-    return copies[key]
+def copy_kernel(engine: Engine, kernel: object) -> Kernel:
+    """Make a new copy for the engine's device, and leave it where the engine looks for one."""
+    engine.state.require_open()
+    if not isinstance(kernel, cl.Kernel):
+        hint = "program" if isinstance(kernel, Program | cl.Program) else "build(source)"
+        raise ArgumentError(f"run() needs a kernel, not {type(kernel).__name__}. Pass {hint}.name.")
+    with translating():
+        copy = Kernel(engine, _signature(engine, kernel), original=kernel)
+    vars(kernel).setdefault("_clmem_copies", {})[engine.device.int_ptr] = copy
+    return copy
 
 
 def _signature(engine: Engine, kernel: cl.Kernel) -> Signature:
     name = kernel.function_name
-    require_context(engine, name, kernel.context)
+    if kernel.context != engine.context:
+        raise other_context(name)
     try:
         program: Any = kernel.program
     except cl.LogicError:  # Intel, once the user has dropped the program.

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
-
 import pyopencl as cl
 
 from ..devices.refusals import translating
-from ..engine.compiler import DriverKernel
-from ..engine.core import Engine
-from ..engine.kernels import CompiledKernel, signature_of
+from ..engine import DriverKernel, Engine, KernelFront
 from ..errors import ArgumentError
+from ..memory.buffer import Buffer
+from ..memory.fill import zeroed
 from .building import build
 from .probe import Probe
 from .signature import Signature, read_signature
@@ -50,73 +48,49 @@ def _kernel_names(program: cl.Program) -> list[str]:
         return []
 
 
-class Kernel(CompiledKernel):
-    """A kernel for `Pool.run`. Any threads, and any pools of its context, may share it."""
+class Kernel(KernelFront):
+    """Call it to launch it. Any threads, and any pools of its context, may share it."""
+
+    # For the temporaries of host arrays, and for those that are too big for the driver's fill.
+    _buffer_type = Buffer
+    _zero = staticmethod(zeroed)
 
     def __init__(
-        self, signature: Signature, builds: Builds | None = None, original: object = None
+        self,
+        engine: Engine,
+        signature: Signature,
+        builds: Builds | None = None,
+        original: object = None,
     ) -> None:
-        self._kernel = DriverKernel(signature.program or original, signature.name)
         self._builds = builds
-        self._svm_copies: dict[tuple[str, ...], Kernel] = {}
-        # By the address of their device, which is how the engine looks them up.
-        self._siblings: dict[int, Kernel] = {}
-        super().__init__(self._kernel, signature, self._siblings)
+        owner = DriverKernel(signature.program or original, signature.name)
+        super().__init__(owner, signature, engine)
 
     @property
     def name(self) -> str:
-        name: str = signature_of(self).name
+        name: str = self._signature.name
         return name
 
     @property
     def max_group_size(self) -> int:
         """The most items in one of its work-groups, on the device of the pool that built it."""
-        most: int = signature_of(self).limits.most_items
+        most: int = self._signature.limits.most_items
         return most
 
-    def _for_device_of(self, engine: Engine) -> Kernel:
-        if self._builds is None or signature_of(self).device == engine.device:
-            return self
-        if (address := engine.device.int_ptr) not in self._siblings:
-            signature = self._builds.signatures(engine).get(self.name)
+    def _copy_for(self, engine: Engine) -> Kernel:
+        """Return a new kernel object for the engine's device. The engine asks once for each use."""
+        signature = self._signature
+        with translating():
+            if self._builds is not None:
+                signature = self._builds.signatures(engine).get(self.name)
             if signature is None:
                 raise ArgumentError(f"The source has no {self.name}() on this pool's device.")
-            self._siblings[address] = Kernel(signature)
-        return self._siblings[address]
-
-    def _for_svm(self, labels: tuple[str, ...]) -> Kernel:
-        if labels not in self._svm_copies:
-            self._svm_copies[labels] = Kernel(signature_of(self), original=self._kernel)
-        return self._svm_copies[labels]
+            return Kernel(engine, signature, original=self._owner)
 
     def __copy__(self) -> Kernel:
         return self
 
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        """Refused: a kernel is launched by `Pool.run`."""
-        raise ArgumentError(f"Launch it with pool.run({self.name}, global_size, *arguments).")
-
     def __repr__(self) -> str:
-        parameters = signature_of(self).parameters
+        parameters = self._signature.parameters
         declarations = ", ".join(parameter.declaration or "?" for parameter in parameters)
         return f"<clmem.Kernel {self.name}({declarations})>"
-
-
-def for_device_of(engine: Engine, kernel: Kernel) -> Kernel:
-    require_context(engine, kernel.name, signature_of(kernel).context)
-    with translating():
-        return kernel._for_device_of(engine)
-
-
-def svm_copy(kernel: Kernel, labels: tuple[str, ...]) -> Kernel:
-    """Return the copy of `kernel` that takes SVM for these parameters.
-
-    NVIDIA goes on checking an SVM pointer after a buffer has taken its place, and refuses every
-    launch of the kernel once that memory is freed.
-    """
-    return kernel._for_svm(labels)
-
-
-def require_context(engine: Engine, name: str, context: cl.Context) -> None:
-    if context != engine.context:
-        raise ArgumentError(f"{name}() was built in another context. Build it with this pool.")

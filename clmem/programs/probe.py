@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from ..devices.refusals import translating
-from ..engine.compiler import DriverKernel
+from ..engine import DriverKernel
 from ..errors import BuildError
 from .building import build
 from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType, Dtype

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from ..devices.refusals import translating
-from ..engine.core import Engine
+from ..engine import Engine
 from ..errors import ArgumentError
 from .kernel import Builds, Kernel
 from .source import Source, load_source
@@ -27,7 +27,7 @@ class Program:
     def __init__(self, engine: Engine, builds: Builds) -> None:
         # As attributes, the kernels are found with no Python code on the way.
         for name, signature in builds.signatures(engine).items():
-            self.__dict__[name] = Kernel(signature, builds)
+            self.__dict__[name] = Kernel(engine, signature, builds)
 
     def __getitem__(self, name: str) -> Kernel:
         kernels: dict[str, Kernel] = self.__dict__

@@ -2,56 +2,18 @@
 
 from __future__ import annotations
 
-import enum
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import pyopencl as cl
 
-from ..engine.compiler import DriverKernel
-from ..engine.core import Engine
-from ..engine.handles import Handle, pitch_of
+from ..engine import DriverKernel, Engine
 from .building import PLACEHOLDER
-from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType, Dtype, misreading
-from .geometry import GroupLimits
-
-
-class Kind(enum.Enum):
-    POINTER = enum.auto()
-    LOCAL = enum.auto()
-    IMAGE = enum.auto()
-    SAMPLER = enum.auto()
-    VALUE = enum.auto()
-    # The program was built without -cl-kernel-arg-info, or from a binary.
-    UNKNOWN = enum.auto()
-
-
-class Parameter(NamedTuple):
-    position: int
-    # How an error begins: "scale(): argument 2 'y'".
-    label: str
-    kind: Kind = Kind.UNKNOWN
-    declaration: str = ""
-    is_written: bool = True
-    # Of the value, or of what the pointer points to.
-    type_name: str = ""
-    datatype: DataType = DataType()
-    # Whether a value is converted to `datatype`, or must have it already.
-    converts: bool = True
-    # What the user has told pyopencl to convert a value to.
-    declared: Dtype | None = None
-
-    @property
-    def description(self) -> str:
-        """How an error begins that says what was wanted."""
-        is_resolved = self.datatype.size and not self.datatype.is_builtin
-        meaning = f", where {self.type_name} is {self.datatype}" if is_resolved else ""
-        return f"{self.label} is '{self.declaration}'{meaning}"
-
-    def misreading(self, handle: Handle) -> str | None:
-        row = handle.shape[-1] if len(handle.shape) > 1 and not pitch_of(handle) else 0
-        return misreading(self.datatype, handle.dtype, row, "Allocate it with dtype={}")
+from .datatypes import BUILTIN_TYPES, COMPLEX_TYPES, DataType
+from .kernel_refusals import KernelRefusals
+from .limits import GroupLimits
+from .parameter import Kind, Parameter
 
 
 class Signature(NamedTuple):
@@ -74,6 +36,10 @@ class Signature(NamedTuple):
     @property
     def declared_types(self) -> list[str]:
         return [str(parameter.declared) for parameter in self.parameters]
+
+    @property
+    def refusals(self) -> KernelRefusals:
+        return KernelRefusals(self.name, self.parameters, self.limits)
 
     def resolved(self, types: Mapping[str, DataType]) -> Signature:
         known = (p._replace(datatype=types.get(p.type_name, p.datatype)) for p in self.parameters)

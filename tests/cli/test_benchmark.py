@@ -1,6 +1,7 @@
 """The comparison benchmark runs, in a tiny form. No time is asserted."""
 
 import json
+import re
 
 import pytest
 
@@ -19,7 +20,7 @@ def no_upload(pool, array, queue):
 
 def sabotaged(case, contender, count):
     samples.append(contender)
-    if samples.count("clmem") > 3:
+    if samples.count(contender) > 3:
         setattr(holder, name, no_upload if name == "upload" else lambda *_, **__: None)
     return sample(case, contender, count)
 
@@ -34,7 +35,7 @@ def test_every_case_runs_and_is_charted(tmp_path):
     assert run.returncode == 0, run.stderr
 
     cases = {case["case"]: case for case in json.loads(results.read_text())["results"]}
-    assert {"launch, new arguments", "empty and release", "x + x", "trace cg_poisson"} < set(cases)
+    assert {"launch, a struct", "empty and release", "x + x", "trace cg_poisson"} < set(cases)
     assert all(name in run.stdout for name in cases)
     loop = cases["loop, 4 KiB"]
     peers = ["new buffers", "MemoryPool", "MemoryPool, coarse bins", "MemoryPool, eager", "floor"]
@@ -52,7 +53,9 @@ def test_every_case_runs_and_is_charted(tmp_path):
     [
         ("launch", "clmem.Pool, 'run'"),
         ("drift", "clmem.Pool, 'upload'"),
-        ("drift", "clmem.Pool, 'run'"),
+        ("launch", "clmem.Kernel, '__call__'"),
+        ("step", "clmem.Kernel, '__call__'"),
+        ("drift", "clmem.Kernel, '__call__'"),
         ("traces", "clmem.Buffer, 'fill'"),
     ],
 )
@@ -60,7 +63,7 @@ def test_work_that_is_left_out_is_noticed(group, call):
     arguments = ("-c", SABOTAGE, call, "--tiny", "--only", group)
     run = python(*arguments, cwd=ROOT / "benchmarks", env={"CLMEM_CHECK": "0"})
     assert run.returncode == 1
-    assert "clmem gave a wrong result" in run.stderr
+    assert re.search(r"clmem(, \w+)? gave a wrong result", run.stderr)
 
 
 def test_the_profile_of_a_small_round_runs():

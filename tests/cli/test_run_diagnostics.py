@@ -169,8 +169,8 @@ def test_a_command_is_written_once_it_ends_even_with_no_pool(run):
 @pytest.mark.parametrize(("ending", "is_timed"), [("pass", True), ("raise KeyError", False)])
 def test_only_a_program_that_ends_well_waits_for_its_commands(run, tmp_path, ending, is_timed):
     code = f"""
-        import threading, clmem.diagnostics.timeline as module
-        module._STILL_SECONDS = 60
+        import threading, clmem.engine, tests.clocks
+        clmem.engine.use_clock(tests.clocks.PacedClock(1 / 60))
         gate, x = cl.UserEvent(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 8)
         cl.enqueue_fill_buffer(queue, x, np.int8(0), 0, 8, wait_for=[gate])
         timer = threading.Timer(2, gate.set_status, [0])

@@ -95,6 +95,19 @@ def test_correct_workers_are_counted_and_fail_nothing(run):
     assert "served 3 requests for" in result.stderr
 
 
+def test_an_error_while_threads_shut_down_loses_no_exit_handler_and_no_summary(run):
+    code = """
+        import atexit
+        work(0)
+        atexit.register(print, "handled")
+        threading._register_atexit(os.close, -1)
+    """
+    result = run(code)
+    assert (result.returncode, result.stdout) == (0, "handled\n"), result.stderr
+    assert "OSError" in result.stderr
+    assert "served 1 request for" in result.stderr
+
+
 def test_an_overrun_fails_the_run_even_if_its_error_is_caught(run):
     code = """
         work(1000)

@@ -14,7 +14,6 @@ import pytest
 from pyopencl import cltypes
 
 import clmem
-from clmem.engine.handles import element_bytes
 
 from ..launching import VALUES, N, built
 from ..table import REAL, intercept
@@ -166,7 +165,7 @@ def test_the_engine_packs_a_number_as_struct_does_or_leaves_it_to_python(pool, n
             isinstance(number, int | np.integer) and not -(2**63) <= int(number) < 2**63
         )
         expected = None if is_for_python else packed_by_struct(name, number)
-        assert element_bytes(x, number) == expected, repr(number)
+        assert x._element_bytes(number) == expected, repr(number)
 
 
 @pytest.mark.parametrize("name", [name for name in CODES if name != "half"])

@@ -128,9 +128,9 @@ def test_one_callback_is_outstanding_per_in_order_queue_and_per_event(
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
 def test_a_callback_alone_lets_go_of_finished_work(
-    make_pool, make_queue, make_gate, callbacks, monkeypatch, arrangement
+    make_pool, make_queue, make_gate, callbacks, set_clock, arrangement
 ):
-    monkeypatch.setattr("clmem.engine.worker._POLL_SECONDS", None)
+    set_clock(0)  # The worker makes no looks of its own.
     queues = queue_pair(make_queue, arrangement)
     pool, launches = make_pool(queues[0], check=False), []
     for queue in queues * 2:

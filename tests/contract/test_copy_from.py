@@ -12,7 +12,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
-from clmem.engine import books
 from clmem.pool import engine_of
 
 from ..conftest import change_traits
@@ -296,7 +295,7 @@ def test_a_copy_that_is_refused_after_its_enqueue_is_still_among_its_sources_rea
 def test_a_copy_does_not_tie_its_sources_pool_to_the_targets_queue(pool, make_pool):
     other = make_pool()
     pool.empty(SHAPE, np.int32).copy_from(other.upload(DATA)).wait()
-    assert books.count_queues(engine_of(other).state) == 1
+    assert engine_of(other).state.count_queues() == 1
     assert eventually(lambda: other.stats().idle_bytes == other.stats().reserved_bytes)
 
 

@@ -66,9 +66,9 @@ def test_it_completes_with_no_further_call(held):
 
 
 def test_it_does_not_wait_behind_held_fetches_on_an_out_of_order_queue(
-    pool, make_queue, make_gate, monkeypatch
+    pool, make_queue, make_gate, set_clock
 ):
-    monkeypatch.setattr("clmem.engine.worker._POLL_SECONDS", 5)
+    set_clock(0.1)
     gate, buffer = make_gate(), pool.upload(DATA, queue=make_queue(out_of_order=True))
     pool.finish()
     held = [buffer.fetch(wait_for=[gate]) for _ in range(200)]

@@ -16,7 +16,15 @@ import clmem
 
 from ..launching import built
 from ..support import SOURCE, KiB, eventually, open_gate
-from ..survival import Cycle, assert_all_returns, collection, collector_off, intrusion, together
+from ..survival import (
+    Cycle,
+    assert_all_returns,
+    collection,
+    collector_off,
+    intrusion,
+    no_events_with_steps,
+    together,
+)
 
 DATA = np.arange(8 * KiB, dtype=np.int32)
 OWNERS = {
@@ -127,8 +135,11 @@ USES = {
     "read": lambda pool, add, buffer: np.testing.assert_array_equal(buffer[:].read(), DATA),
     "write": lambda pool, add, buffer: buffer.write(DATA),
     "fill": lambda pool, add, buffer: buffer.fill(1),
-    "run": lambda pool, add, buffer: pool.run(add, DATA.size, buffer, np.array(1)),
+    "run": lambda pool, add, buffer: pool.run(
+        add, DATA.size, buffer, 1, wait_for=no_events_with_steps(pool)
+    ),
     "run_on_a_view": lambda pool, add, buffer: pool.run(add, KiB, buffer[KiB:], 1),
+    "call": lambda pool, add, buffer: add(KiB, buffer, 1, wait_for=no_events_with_steps(pool)),
     "resize": lambda pool, add, buffer: buffer.resize(2 * DATA.size),
     "borrow": lambda pool, add, buffer: buffer.borrow().__enter__(),
 }

@@ -12,8 +12,8 @@ import pyopencl.array as cla
 import pytest
 
 import clmem
-from clmem.memory.holders import device_holders
 from clmem.pool import engine_of
+from clmem.pressure.holders import device_holders
 
 from ..support import SOURCE, KiB, MiB, has_ended
 

@@ -72,15 +72,6 @@ def test_each_set_of_options_gives_its_own_program(pool):
         assert y.read() == value
 
 
-def test_a_common_launch_needs_no_conversion_in_python(make_pool, monkeypatch):
-    monkeypatch.setattr("clmem.pool.convert_and_launch", None)
-    pool = make_pool(check=False)
-    x, y = pool.upload(VALUES), pool.empty(N, np.int32)
-    pool.run(built(pool.context).copy, N, x, y)
-    pool.run(built(pool.context).add, (N,), y, np.int32(1), queue=pool.queue)
-    assert np.array_equal(y.read(), VALUES + 1)
-
-
 @pytest.mark.oclgrind
 @pytest.mark.parametrize("name", SCALARS)
 def test_scalars_are_converted_over_their_whole_range_and_no_further(pool, run, kinds, name):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import clmem
-from clmem.engine.heap import PinnedRange
+from clmem.engine import PinnedRange
 
 from ..launching import address
 from ..support import KiB, open_gate

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pytest
 
-from clmem.engine import futures, worker
+from clmem.background import futures, worker
 
 from ..conftest import change_traits
 from ..launching import ARRANGEMENTS, VALUES, N, queue_pair
@@ -21,13 +21,13 @@ POLL = (0, 0.02)
 
 
 @pytest.fixture
-def sleeps(monkeypatch):
+def sleeps(monkeypatch, set_clock):
     """The worker's sleeps. It makes no slow looks, and pools made from now on are polled."""
     calls, sleep = [], worker.sleep_as_worker
     monkeypatch.setattr(
         worker, "sleep_as_worker", lambda *times: calls.append(times) or sleep(*times)
     )
-    monkeypatch.setattr(worker, "_POLL_SECONDS", None)
+    set_clock(0)
     change_traits(monkeypatch, uses_callbacks=False)
     yield calls
     monkeypatch.undo()
@@ -77,7 +77,10 @@ def test_the_worker_pauses_between_looks_and_stops_with_the_last_command(pool, s
 def test_a_future_cuts_the_workers_pauses_short(pool, sleeps, make_gate, monkeypatch):
     x, gate = pool.empty(N, np.int32), make_gate()
     x.fill(7, wait_for=[gate])
-    monkeypatch.setattr(worker, "_PAUSE_SECONDS", 60)
+    sleep = worker.sleep_as_worker
+    monkeypatch.setattr(
+        worker, "sleep_as_worker", lambda *times: sleep(*((0, 60) if times == POLL else times))
+    )
     assert eventually(lambda: (0, 60) in sleeps)
     seen, future = len(sleeps), x.fetch()
     assert eventually(lambda: len(sleeps) > seen)

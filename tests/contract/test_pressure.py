@@ -217,8 +217,8 @@ def test_a_hook_does_not_drain_a_cache_whose_entries_are_still_busy(memory, make
 
 
 @pytest.fixture
-def long_rest(monkeypatch):
-    monkeypatch.setattr("clmem.memory.collector._LEAST_REST_SECONDS", 1000)
+def long_rest(set_clock):
+    set_clock(0)
 
 
 def test_a_collection_that_freed_nothing_is_not_repeated_for_each_request(memory, steps, long_rest):

@@ -134,7 +134,7 @@ def test_a_busy_buffer_is_spilled_once_its_commands_have_ended(make_pool, make_g
 
 
 def test_a_stuck_released_block_does_not_keep_a_buffer_from_coming_back(
-    make_pool, make_queue, make_gate, monkeypatch
+    make_pool, make_queue, make_gate, set_clock
 ):
     pool, gate = make_pool(2), make_gate()
     spilled, idle = ramps(pool, 2)
@@ -144,8 +144,7 @@ def test_a_stuck_released_block_does_not_keep_a_buffer_from_coming_back(
         spilled[:1].fill(0)
         assert_array_equal(spilled.read(), RAMP)
         # Only the first command waits to see whether that block comes free.
-        monkeypatch.setattr("clmem.memory.ladder._STALL_SECONDS", 1000)
-        monkeypatch.setattr("clmem.memory.shortages._SETTLE_SECONDS", 1000)
+        set_clock(0)
         for buffer in (idle, spilled):
             buffer[:1].fill(0)
 
@@ -164,10 +163,8 @@ def test_nothing_is_spilled_while_something_else_makes_room(make_pool):
     assert_array_equal(kept.read(), RAMP)
 
 
-def test_released_memory_that_is_about_to_come_free_is_waited_for(
-    make_pool, make_gate, monkeypatch
-):
-    monkeypatch.setattr("clmem.memory.ladder._STALL_SECONDS", 1000)
+def test_released_memory_that_is_about_to_come_free_is_waited_for(make_pool, make_gate, set_clock):
+    set_clock(0)
     pool, gate = make_pool(), make_gate()
     _idle, *released = ramps(pool, 3)
     released.pop().fill(0, wait_for=[gate])

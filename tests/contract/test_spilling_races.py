@@ -100,10 +100,10 @@ def test_a_write_on_the_host_follows_a_buffer_that_comes_back_meanwhile(pool, bu
 
 def test_a_write_while_the_host_copy_is_unpinned_is_kept(make_pool, monkeypatch):
     pool = make_pool(limit=LIMIT, host_limit=LIMIT, spill=True, check=False)
-    buffer, empty_like = pool.upload(RAMP), np.empty_like
+    buffer, empty = pool.upload(RAMP), np.empty
     pool.empty(LIMIT, np.uint8)
     with monkeypatch.context() as patches:
-        patches.setattr(np, "empty_like", lambda array: (buffer.fill(7), empty_like(array))[1])
+        patches.setattr(np, "empty", lambda *a: (patches.undo(), buffer.fill(7), empty(*a))[2])
         pool.host.empty(LIMIT, np.uint8)
     pool.empty(LIMIT, np.uint8)
     assert set(buffer.read()) == {7}

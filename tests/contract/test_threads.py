@@ -16,7 +16,7 @@ import pytest
 import clmem
 
 from ..support import SOURCE, KiB, eventually, open_gate
-from ..survival import assert_all_returns, intrusion, start, together
+from ..survival import assert_all_returns, intrusion, no_events_with_steps, start, together
 
 COUNT = 16 * KiB
 DATA = np.arange(COUNT, dtype=np.int32)
@@ -126,8 +126,7 @@ def test_a_launch_keeps_its_arguments_if_another_thread_cuts_in_at_any_step(pool
     pools[0].run(add, 8, argument, np.int32(0))
     for step in itertools.count():
         with intrusion(step, cut_in) as reached:
-            # An array of no dimensions is converted in Python, which gives the launch its steps.
-            pools[0].run(add, 8, argument, np.array(1, np.int32))
+            pools[0].run(add, 8, argument, np.int32(1), wait_for=no_events_with_steps(pools[0]))
         if not reached:
             break
         launches[-1].result(30)

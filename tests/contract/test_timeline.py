@@ -163,8 +163,8 @@ def test_the_file_is_whole_at_every_moment_and_grows_as_commands_end(pool, path)
             assert eventually(lambda count=count: shows(count))
 
 
-def test_the_end_waits_for_a_command_that_is_behind_an_earlier_one(pool, path, monkeypatch):
-    monkeypatch.setattr("clmem.diagnostics.timeline._STILL_SECONDS", 0.1)
+def test_the_end_waits_for_a_command_that_is_behind_an_earlier_one(pool, path, set_clock):
+    set_clock(10)
     slow, y = pool.build(SLOW).slow, pool.zeros(1, np.uint32)
     pool.run(slow, 1, y, 1).wait()
     event = pool.run(slow, 1, y, 1_000_000)
@@ -175,8 +175,8 @@ def test_the_end_waits_for_a_command_that_is_behind_an_earlier_one(pool, path, m
     assert "dur" in Timeline(path).named("fill")[0]
 
 
-def test_the_end_does_not_hang_on_an_event_that_is_never_set(pool, path, make_gate, monkeypatch):
-    monkeypatch.setattr("clmem.diagnostics.timeline._STILL_SECONDS", 0.1)
+def test_the_end_does_not_hang_on_an_event_that_is_never_set(pool, path, make_gate, set_clock):
+    set_clock(10)
     y, gate = pool.empty(4, np.int32), make_gate()
     with pool.record_timeline(path):
         y.fill(7, wait_for=[gate])
@@ -194,8 +194,8 @@ def test_a_timeline_is_whole_after_an_exception_and_a_close(pool, path):
     assert "dur" in timeline.named("fill")[0] and timeline.memory()[-1] == (0, 0)
 
 
-def test_an_exception_ends_a_timeline_without_waiting(pool, path, make_gate, monkeypatch):
-    monkeypatch.setattr("clmem.diagnostics.timeline._STILL_SECONDS", 600)
+def test_an_exception_ends_a_timeline_without_waiting(pool, path, make_gate, set_clock):
+    set_clock(0)
     y, gate = pool.empty(4, np.int32), make_gate()
     with must_not_wait_for(gate), pytest.raises(KeyError), pool.record_timeline(path):
         y.fill(7, wait_for=[gate])

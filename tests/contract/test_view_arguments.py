@@ -18,6 +18,7 @@ from ..launching import ARRANGEMENTS, built, let_overtake, queue_pair
 from ..support import has_ended, makes_sub_buffers, open_gate
 from ..survival import must_not_wait_for, together
 from ..table import REAL, intercept, refuse
+from ..watching import watch_calls
 
 SOURCE = """
 #define I get_global_id(0)
@@ -210,3 +211,11 @@ def test_many_launches_on_views_between_reads_of_their_parent():
             grid.read_async(copy)
         pool.finish()
         assert all(np.array_equal(copy, expected) for copy in copies)
+
+
+def test_threads_build_the_kernel_for_views_once(make_pool, context):
+    own = cl.Context(context.devices)
+    grid = make_pool(cl.CommandQueue(own), check=False).upload(GRID)
+    with watch_calls("clBuildProgram") as builds:
+        together(*[grid[:, 3].copy] * 4)
+    assert len(builds) == 1

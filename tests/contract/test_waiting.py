@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import clmem
-from clmem.memory import waiters
 from clmem.pool import engine_of
+from clmem.pressure.waiters import QUIET_SECONDS
 
 from ..memories import LIMIT, QUARTER
 from ..support import MiB, eventually
@@ -29,11 +29,11 @@ def wait_in_queue(memory, nbytes):
 
 
 @pytest.fixture
-def endless_spell(monkeypatch):
-    monkeypatch.setattr(waiters, "_SPELL_SECONDS", 1000)
+def stopped_clock(set_clock):
+    return set_clock(0)
 
 
-def test_later_requests_are_served_after_the_oldest_and_in_order(make_memory, endless_spell):
+def test_later_requests_are_served_after_the_oldest_and_in_order(make_memory, stopped_clock):
     memory = make_memory(timeout=None)
     held = [memory.take(2 * QUARTER)]
     requests = [wait_in_queue(memory, size) for size in (LIMIT, QUARTER, LIMIT, QUARTER)]
@@ -59,24 +59,26 @@ def test_a_request_that_fits_passes_once_nothing_is_being_released(make_memory):
     assert large.result(60).size == LIMIT
 
 
-def test_a_request_that_fits_passes_at_its_timeout(make_memory, endless_spell, make_gate):
-    memory = make_memory(timeout=0.1)
+def test_a_request_that_fits_passes_at_its_timeout(make_memory, stopped_clock, make_gate):
+    memory = make_memory(timeout=QUIET_SECONDS / 2)
     busy = memory.take(2 * QUARTER)
     memory.keep_busy(busy, make_gate())
     del busy
     large = wait_in_queue(memory, LIMIT)
-    assert start(memory.take, QUARTER).result(60).size == QUARTER
+    small = wait_in_queue(memory, QUARTER)
+    stopped_clock.skipped = QUIET_SECONDS * 0.75
+    assert small.result(60).size == QUARTER
     assert not large.done()
 
 
-def test_a_hook_s_own_request_does_not_queue(make_memory, endless_spell):
+def test_a_hook_s_own_request_does_not_queue(make_memory, stopped_clock):
     memory = make_memory(timeout=None)
     held = [memory.take(QUARTER)]
     memory.on_pressure(lambda _: (memory.take(QUARTER), held.clear()))
     assert start(memory.take, LIMIT).result(60).size == LIMIT
 
 
-def test_a_waiter_that_gives_up_leaves_the_queue(make_memory, endless_spell):
+def test_a_waiter_that_gives_up_leaves_the_queue(make_memory):
     memory = make_memory(timeout=0.02)
     _held = memory.take(QUARTER)
     with pytest.raises(clmem.OutOfMemoryError):

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
-from clmem.engine.core import Engine
+from clmem.engine import Engine
 
 from ..hazards import COUNT, DATA, NBYTES, contents, copy, fill, give_time, plain_builds, scribble
 from ..hazards import plain_buffer as plain

@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array
 import pyopencl.array as cla
 import pyopencl.tools
 import pytest
@@ -12,10 +13,21 @@ from numpy.testing import assert_array_equal
 
 import clmem
 
-from ..hazards import COUNT, DATA, NBYTES, contents, fill, give_time, lend_data, scribble
+from ..hazards import (
+    COUNT,
+    DATA,
+    NBYTES,
+    contents,
+    fill,
+    give_time,
+    lend_data,
+    plain_builds,
+    scribble,
+)
 from ..hazards import plain_buffer as plain
 from ..launching import built
 from ..support import SOURCE, eventually, has_ended, open_gate
+from ..table import REAL, intercept
 
 SAMPLE = """
 kernel void sample(read_only image2d_t image, sampler_t sampler, global float4 *y) {
@@ -245,3 +257,26 @@ def test_an_event_whose_queue_was_dropped_can_be_waited_for(pool, program, make_
     pool.run(program.copy, COUNT, x, y, wait_for=[filled])
     open_gate(gate)
     assert (y.read() == 9).all()
+
+
+@plain_builds
+def test_launches_follow_each_other_on_an_array_that_other_code_is_still_writing(make_pool):
+    pool = make_pool(check=False)
+    array, add = pyopencl.array.zeros(pool.queue, 1 << 22, np.int32), pool.build(SOURCE).add
+    for _ in range(10):
+        array += 1
+        pool.run(add, 8, array, 1)
+        add(8, array, 1)
+    assert array.get()[[0, -1]].tolist() == [30, 10]
+
+
+def test_an_event_that_an_array_gains_during_a_launch_stays(pool):
+    array, later = pyopencl.array.zeros(pool.queue, 8, np.int32), cl.enqueue_marker(pool.queue)
+
+    def launch(*arguments):
+        array.events.append(later)
+        return REAL["clEnqueueNDRangeKernel"](*arguments)
+
+    with intercept(clEnqueueNDRangeKernel=launch):
+        event = pool.run(built(pool.context).add, 8, array, 1)
+    assert array.events == [later, event]

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
-from clmem.engine.state import pool_states
+from clmem.engine import pool_states
 from clmem.pool import engine_of
 
 from ..hazards import (
@@ -280,9 +280,9 @@ def test_the_pools_of_abandoned_contexts_are_let_go(install, make_queue):
 
 @pytest.mark.parametrize("kept", [None, "context", "queue"])
 def test_an_idle_pool_goes_with_a_context_that_the_program_has_dropped(
-    install, context, monkeypatch, kept
+    install, context, monkeypatch, set_clock, kept
 ):
-    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.3)
+    set_clock(10)
     monkeypatch.setenv("CLMEM_CHECK", "0")
     installation = install()
     held = {"context": cl.Context(context.devices)}
@@ -332,10 +332,9 @@ def test_all_buffers_must_be_true_or_false():
 
 
 @pytest.mark.parametrize("kind", ["array", "plain"])
-def test_idle_blocks_go_back_with_no_call(install, make_queue, monkeypatch, kind):
-    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.05)
+def test_idle_blocks_go_back_with_no_call(install, make_queue, monkeypatch, set_clock, kind):
+    set_clock(60)
     monkeypatch.setenv("CLMEM_CHECK", "0")
-    monkeypatch.setattr("clmem.engine.worker._POLL_SECONDS", 0.01)
     installation, queue = install(all_buffers=True), make_queue()
     kept = cla.to_device(queue, DATA)
     dropped = cla.to_device(queue, DATA) if kind == "array" else plain_buffer(queue.context)
@@ -347,8 +346,8 @@ def test_idle_blocks_go_back_with_no_call(install, make_queue, monkeypatch, kind
     assert_array_equal(kept.get(), DATA)
 
 
-def test_blocks_that_a_loop_uses_stay_and_so_do_a_pool_of_ones_own(install, pool, monkeypatch):
-    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.5)
+def test_blocks_that_a_loop_uses_stay_and_so_do_a_pool_of_ones_own(install, pool, set_clock):
+    set_clock(6)
     installation = install(all_buffers=True)
     pool(NBYTES).release()
     for _ in range(30):

@@ -11,7 +11,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clmem
-from clmem.engine import books
 from clmem.pool import engine_of
 
 from ..conftest import change_traits
@@ -40,7 +39,7 @@ any_room = pytest.mark.parametrize("limit", [None, NBYTES], ids=["roomy", "full"
 
 
 def known_queues(pool):
-    return books.count_queues(engine_of(pool).state)
+    return engine_of(pool).state.count_queues()
 
 
 @any_room

@@ -202,8 +202,8 @@ def test_busy_blocks_do_not_pile_up(installation, make_queue, make_gate):
         assert_array_equal(contents(queue, target), DATA + step)
 
 
-def test_idle_blocks_go_back_beside_a_stuck_queue(installation, make_queue, make_gate, monkeypatch):
-    monkeypatch.setattr("clmem.interop.pools._IDLE_SECONDS", 0.3)
+def test_idle_blocks_go_back_beside_a_stuck_queue(installation, make_queue, make_gate, set_clock):
+    set_clock(10)
     queue = make_queue()
     held = with_data(queue.context)
     with_data(queue.context).release()

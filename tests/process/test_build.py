@@ -1,20 +1,13 @@
-"""The build's decisions, and the engine's imports, which import-linter can't see."""
+"""The build's decisions."""
 
-import graphlib
 import importlib.util
-import re
 import sys
-from pathlib import Path
 
 import pytest
 from setuptools.errors import PlatformError
 
 import backend
 import toolchain
-
-ENGINE = Path(__file__).parents[2] / "clmem" / "engine"
-ENGINE_AND_BELOW = {"engine", "shipped", "strides", "layout", "sizes", "errors", "stats"}
-IMPORT = re.compile(r"^ *(?:from +([\w.]+) +)?c?import +(\([^)]*\)|.*)", re.MULTILINE)
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows takes no notice of CC")
 
@@ -65,55 +58,3 @@ def test_the_users_flags_come_after_the_defaults(monkeypatch):
     assert {"-O2", "-g0"} <= set(defaults)
     monkeypatch.setenv("CFLAGS", "-O0 -I'a b'")
     assert toolchain.compile_flags() == [*defaults, "-O0", "-Ia b"]
-
-
-def imported_names(source):
-    """The full name of all that the source of an engine module imports or cimports."""
-    code = re.sub(r'"""[\s\S]*?"""|#.*|\\\n', "", source)
-    for origin, names in IMPORT.findall(code):
-        package = importlib.util.resolve_name(origin, "clmem.engine") + "." if origin else ""
-        for name in filter(str.strip, names.strip("()").split(",")):
-            yield package + name.split()[0]
-
-
-def engine_imports():
-    """For each engine module, the names that it takes from clmem, split at the dots."""
-    imports = {}
-    for path in ENGINE.iterdir():
-        if path.suffix in {".pxd", ".py", ".pyx"}:
-            names = (name.split(".") for name in imported_names(path.read_text("utf-8")))
-            imports.setdefault(path.stem, []).extend(name for name in names if name[0] == "clmem")
-    assert imports
-    return imports
-
-
-@pytest.mark.parametrize(
-    ("source", "names"),
-    [
-        ("cimport numpy as cnp, clmem.engine.a", ["numpy", "clmem.engine.a"]),
-        ("from . cimport a, b as c", ["clmem.engine.a", "clmem.engine.b"]),
-        ("from .a cimport (\n    B,  # (why)\n    C,\n)", ["clmem.engine.a.B", "clmem.engine.a.C"]),
-        ("def f():\n    from ..pool import Pool", ["clmem.pool.Pool"]),
-        ('"""Callers\nimport clmem."""\nimport_array()', []),
-    ],
-)
-def test_imports_are_read_in_each_form(source, names):
-    assert list(imported_names(source)) == names
-
-
-def test_the_engine_imports_no_layer_above_it():
-    upward = [
-        f"{module} imports {'.'.join(name)}"
-        for module, names in engine_imports().items()
-        for name in names
-        if ENGINE_AND_BELOW.isdisjoint(name[1:2])
-    ]
-    assert upward == []
-
-
-def test_the_engines_modules_form_no_cycle():
-    graph = {
-        module: {name[2] for name in names if name[1:2] == ["engine"] and name[2:]} - {module}
-        for module, names in engine_imports().items()
-    }
-    graphlib.TopologicalSorter(graph).prepare()

@@ -1,5 +1,6 @@
 """A failed command raises for whoever needs its result, and a stuck queue harms no other."""
 
+import contextlib
 import itertools
 import random
 import sys
@@ -11,7 +12,6 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem.engine import books
 from clmem.pool import engine_of
 
 from ..isolated import isolated
@@ -274,10 +274,10 @@ class FailingModel(Failing, Model):
         if self.gates and self.chance(0.2):
             # PoCL crashes if a command fails just as the one ahead of it ends.
             state = engine_of(self.pool).state
-            books.flush(state)
+            state.flush()
             for _ in range(5):
                 time.sleep(0.005)
-                assert eventually(lambda: books.stands_still(state))
+                assert eventually(lambda: state.stands_still())
             self.gates.pop(self.random.randrange(len(self.gates))).set_status(-5)
 
 
@@ -376,3 +376,19 @@ def test_a_new_owner_does_not_inherit_the_failure_of_its_block():
         np.testing.assert_array_equal(new.read(), DATA)
         with pytest.raises(clmem.DeviceError):
             result.read()
+
+
+@isolated
+def test_a_call_behind_other_code_s_failed_command_is_never_silently_lost():
+    with clmem.Pool(check=False) as pool:
+        x, add = pool.zeros(KiB, np.int32), pool.build(SOURCE).add
+        add(KiB, x, 0)
+        pool.finish()
+        gate = cl.UserEvent(pool.context)
+        barrier = cl.enqueue_barrier(pool.queue, wait_for=[gate])
+        add(KiB, x, 1)
+        pool.queue.flush()
+        gate.set_status(-5)
+        assert eventually(lambda: barrier.command_execution_status <= 0)
+        with contextlib.suppress(clmem.DeviceError):  # Intel runs the kernel all the same.
+            assert x.read().all()

@@ -13,7 +13,7 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem.engine import worker
+from clmem.background import worker
 
 from ..conftest import stage_transfers
 from ..isolated import isolated

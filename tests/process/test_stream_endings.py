@@ -12,7 +12,7 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem.engine.callbacks import call_in_background
+from clmem.background.callbacks import call_in_background
 
 from ..contract.test_map import LARGE, SMALL, adding, chunks, sizes, values_of
 from ..isolated import isolated

@@ -1,10 +1,8 @@
 """An object that was made without ``__init__`` raises when it is used, and never crashes."""
 
 import contextlib
-import importlib
 import inspect
 import itertools
-import pkgutil
 
 import numpy as np
 
@@ -16,8 +14,7 @@ from ..support import SOURCE
 
 
 def blank_objects():
-    modules = pkgutil.iter_modules(clmem.engine.__path__, "clmem.engine.")
-    for module in map(importlib.import_module, ["clmem", *(each.name for each in modules)]):
+    for module in (clmem, clmem.engine):
         for cls in vars(module).values():
             is_ours = inspect.isclass(cls) and cls.__module__.startswith("clmem")
             # pyopencl warns of its own blank objects.

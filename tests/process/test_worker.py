@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import clmem
-from clmem.engine import worker
+from clmem.background import worker
 
 from ..isolated import isolated
 from ..support import eventually, run_program

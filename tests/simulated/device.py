@@ -10,6 +10,8 @@ import threading
 
 import pyopencl as cl
 
+from clmem.engine import Clock
+
 COMPLETE, SUBMITTED, QUEUED = 0, 2, 3
 FAILED = -5
 HANG = "The host waits, but no command can run."
@@ -42,6 +44,8 @@ class Queue(cl.CommandQueue):
         self.scheduler, self.in_order, self.references = device, not out_of_order, 0
         # Sets of commands are bit masks: all so far, and those that hold later ones back.
         self.all = self.blocking = 0
+        # Whether a command with no event has failed, and none with an event has shown it yet.
+        self.has_unseen_fault = False
 
     def flush(self):
         self.scheduler.flush(self)
@@ -65,6 +69,7 @@ class Command(cl.UserEvent):
         self.bit, self.earlier = device.new_bit(), 0
         self.status = QUEUED if queue else SUBMITTED
         self.is_flushed = self.is_doomed = False
+        self.has_event = True
         self.asked_at, self.unfinished_at, self.callbacks = -1, 0, []
 
     def set_status(self, status):
@@ -163,6 +168,9 @@ class Device:
         self.commands = [other for other in self.commands if other is not command]
         is_behind_failure = any(other.status < 0 for other in command.waits)
         fails = command.is_doomed or (is_behind_failure and self.passes_failures != "never")
+        # A fault that a kernel causes ends all that follows it on the drivers that spare events.
+        fails |= command.queue.has_unseen_fault
+        command.queue.has_unseen_fault = fails and not command.has_event
         if command.status > 0 and not fails:
             if command.host and ctypes.string_at(*command.host) != command.host_before:
                 self.violations.append(f"Host memory changed under a {command.name}.")
@@ -250,24 +258,24 @@ class Device:
             self.late_callbacks.pop()()
 
 
-class Clock:
-    """Stands in for the `time` module in clmem's Python waits, so that they take no time."""
+class DeviceClock(Clock):
+    """Moves with each pause of a wait, which lets the device go on and takes no time."""
 
     def __init__(self, device):
         self.device = device
-        self.now = self.moved_at = self.moves = 0
+        self.time = self.moved_at = self.moves = 0
 
     def restart(self):
-        self.moved_at, self.moves = self.now, self.device.moves
+        self.moved_at, self.moves = self.time, self.device.moves
 
-    def sleep(self, seconds):
+    def pause(self, waited):
+        self.time += 0.01
         self.device.advance()
         if self.moves != self.device.moves:
             self.restart()
         # Longer than any wait that clmem gives up by itself.
-        elif self.now - self.moved_at > (0.4 if self.device.rescue else 5):
+        elif self.time - self.moved_at > (0.4 if self.device.rescue else 5):
             self.device.insist()
 
-    def perf_counter(self):
-        self.now += 0.01
-        return self.now
+    def now(self):
+        return self.time

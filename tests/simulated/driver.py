@@ -231,8 +231,10 @@ class Driver(Device):
         for access in accesses:
             self._back(access.whole)
         count, events, result = waiting
+        assert bool(count) == bool(events), "An empty wait list must be NULL."
         waits = [self.objects[event] for event in words(events, count)]
         command = self.enqueue(name, self.objects[queue], waits, accesses, run, host)
+        command.has_event = bool(result)
         if result:
             self._retain("clRetainEvent", command.int_ptr)
             c_size_t.from_address(result).value = command.int_ptr
@@ -351,8 +353,9 @@ class Driver(Device):
     def enqueue_directly(self, name, queue, buffer, *arguments, wait_for=None):
         """Return the command of a call that takes a queue, a buffer and then `arguments`."""
         waits = (c_size_t * len(wait_for or ()))(*[event.int_ptr for event in wait_for or ()])
-        waiting = (len(waits), ctypes.addressof(waits), 0)
+        waiting = (len(waits), ctypes.addressof(waits) if wait_for else 0, 0)
         getattr(self, name)(queue.int_ptr, buffer.int_ptr, *arguments, *waiting)
+        self.commands[-1].has_event = True
         return self.commands[-1]
 
     def fill(self, queue, buffer, value, start, nbytes, wait_for=None):

@@ -5,18 +5,17 @@ import weakref
 import numpy as np
 import pytest
 
-from clmem.engine import worker
-from clmem.engine.chores import needs_polling, visit
+from clmem.background.visits import needs_polling, visit
 
 from ..support import eventually, open_gate
 from .world import CALLBACK_CASES, World
 
 
 @pytest.fixture(params=CALLBACK_CASES, ids="-".join)
-def world(request, monkeypatch):
+def world(request, set_clock):
     kind, callbacks = request.param
     # The slow looks are only for callbacks that are late or lost.
-    monkeypatch.setattr(worker, "_POLL_SECONDS", 0.02 if callbacks in ("late", "never") else 60)
+    set_clock(25 if callbacks in ("late", "never") else 0.01)
     with World(kind, has_worker=True) as world:
         world.callback_mode, world.eagerness = callbacks, 1
         yield world

@@ -45,6 +45,7 @@ def spoil(request, world, pool):
 
 def test_reading_the_result_raises_and_other_buffers_are_spared(world, pool, spoil):
     good, bad = pool.zeros(256, np.int32), pool.zeros(256, np.int32)
+    good.read()  # Its fill has no event of its own, and would share the fate of the next one.
     spoil(bad)
     for _ in range(2):
         with pytest.raises(clmem.DeviceError):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import clmem
-from clmem.engine.chores import visit
+from clmem.background.visits import visit
 from clmem.pool import engine_of
 
 from ..model import EFFORT

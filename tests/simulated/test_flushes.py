@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clmem.engine.chores import visit
+from clmem.background.visits import visit
 
 from ..support import open_gate
 

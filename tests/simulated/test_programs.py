@@ -21,6 +21,7 @@ def run_program(model, seed, without=()):
     choices = random.Random(seed)
     # Leaving operations out makes long runs without a wait, or without a second queue, likely.
     names = [name for name in OPERATIONS if choices.random() < 0.6 and name not in without]
+    model.has_gates = seed % 3 != 1
     try:
         for _ in range(80):
             model.perform(choices.choice(names), choices.random())

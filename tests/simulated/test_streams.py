@@ -5,8 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-from clmem.engine import worker
-
 from ..model import EFFORT
 from ..support import KiB, eventually, open_gate
 from .test_faults import refusals, try_all
@@ -95,9 +93,9 @@ def test_a_refused_driver_call_in_a_stream_leaks_and_corrupts_nothing(kind):
 
 
 @pytest.mark.parametrize(("kind", "callbacks"), CALLBACK_CASES)
-def test_a_future_completes_whenever_callbacks_come(kind, callbacks, monkeypatch):
+def test_a_future_completes_whenever_callbacks_come(kind, callbacks, set_clock):
     # The slow looks are only for callbacks that are late or lost.
-    monkeypatch.setattr(worker, "_POLL_SECONDS", 0.02 if callbacks in ("late", "never") else 60)
+    set_clock(25 if callbacks in ("late", "never") else 0.01)
     with World(kind, has_worker=True) as world:
         world.callback_mode, world.eagerness = callbacks, 1
         with world.pool(check=False) as pool:

@@ -8,17 +8,16 @@ from unittest import mock
 import pyopencl as cl
 
 import clmem
+from clmem.background import worker
+from clmem.background.visits import needs_polling, visit
 from clmem.devices import default_queue, traits
-from clmem.engine import worker
-from clmem.engine.chores import needs_polling, visit
-from clmem.engine.state import pool_states
-from clmem.engine.strided import strided_kernel
-from clmem.memory import polling
+from clmem.engine import pool_states, strided_kernel
 
+from ..clocks import using
 from ..model import Model
 from ..support import SOURCE
 from ..table import intercept
-from .device import Clock, Command
+from .device import Command, DeviceClock
 from .driver import Driver
 
 # The traits of PoCL and of NVIDIA.
@@ -51,7 +50,7 @@ class World(Driver):
     def __init__(self, kind, seed=0, *, has_worker=False):
         queue, self.program, _ = _real_objects()
         super().__init__(queue, seed, kind == DISCRETE)
-        self.has_worker, self.clock = has_worker, Clock(self)
+        self.has_worker, self.clock = has_worker, DeviceClock(self)
         self.traits = traits.Traits(
             alignment=max(queue.device.mem_base_addr_align // 8, 512 if kind == DISCRETE else 128),
             total_memory=1 << 30,
@@ -66,7 +65,7 @@ class World(Driver):
         patches.enter_context(mock.patch.object(traits, "traits_of", lambda device: self.traits))
         if not self.has_worker:
             patches.enter_context(mock.patch.object(worker, "_visit_all", lambda: False))
-            patches.enter_context(mock.patch.object(polling, "time", self.clock))
+            patches.enter_context(using(self.clock))
         patches.enter_context(intercept(**self.wrappers()))
         return self
 

@@ -12,8 +12,8 @@ from ..timelines import Timeline, end
 
 def command(name, enqueued_at, times):
     return SimpleNamespace(
-        place=(1, 2, name), queue=3, is_own=False, in_order=True, is_profiled=True, status=0,
-        label=("kernel", name, None), enqueued_at=enqueued_at, times=times,
+        device_key=(1, 2, name), queue=3, is_own=False, in_order=True, is_profiled=True,
+        status=0, label=("kernel", name, None), enqueued_at=enqueued_at, times=times,
     )  # fmt: skip
 
 

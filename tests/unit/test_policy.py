@@ -11,8 +11,7 @@ import pytest
 from clmem.diagnostics.traces.models import UNLIMITED, ClmemModel, PyopenclModel
 from clmem.diagnostics.traces.reader import read_trace
 from clmem.diagnostics.traces.replay import replay
-from clmem.engine.blocks import Block, FreeList, size_class
-from clmem.engine.cache import Cache
+from clmem.engine import Block, Cache, FreeList, size_class
 from clmem.errors import ArgumentError
 from clmem.sizes import format_size, parse_size, round_up
 

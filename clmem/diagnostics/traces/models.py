@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Protocol
 
-from ...engine.blocks import Block
-from ...engine.cache import Cache
+from ...engine import Block, Cache
 
 # So far above any sum of sizes that a pool never feels it.
 UNLIMITED = 1 << 128

@@ -1,0 +1,1 @@
+"""The background threads: what goes on with no call from the program."""

@@ -1,6 +1,0 @@
-from typing import final
-
-@final
-class AllocationLog:
-    def __init__(self) -> None: ...
-    def take_rows(self) -> list[tuple[float, int, int, int, int, int]]: ...

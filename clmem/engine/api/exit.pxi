@@ -1,0 +1,108 @@
+# Keeps the driver from unloading under work in flight, once the interpreter is done with pools.
+#
+# `Shutdown` runs as the interpreter's own dictionary is cleared: after every exit handler and every
+# module's finalizers, and when no daemon thread can make another call. Until then, a pool works as
+# ever. Nothing that it calls may need a module, since they are all gone by then.
+
+cdef extern from "Python.h":
+    void *PyInterpreterState_Get()
+    void *PyInterpreterState_GetDict(void *)
+
+# Exit waits this long for commands that are running, and again for a daemon thread's build.
+cdef double RUNNING_SECONDS = 3.0
+# And this long for commands that are held back to start.
+cdef double HELD_BACK_SECONDS = 0.2
+cdef double STEP_SECONDS = 0.002
+
+cdef double seconds_waited = 0
+
+
+cdef bint is_usable(PoolState state) noexcept:
+    # A daemon thread that holds a lock is inside the driver, and will never come back.
+    return not (state.lock.holder or state.traits.is_simulator)
+
+
+def wait_in_exit_handler(is_done):
+    """Wait for ``is_done()`` while commands are running, out of the time that exit has for them.
+
+    Return whether it came true in time.
+    """
+    global seconds_waited
+    cdef double started = monotonic(), moved_at = started
+    cdef PoolState state
+    cdef bint is_true = False
+    while not is_true and has_time(started, moved_at):
+        for state in list(states):
+            with state.lock:
+                moved_at = monotonic() if is_moving(state) else moved_at
+        with nogil:
+            sleep(STEP_SECONDS)
+        is_true = is_done()
+    seconds_waited += monotonic() - started
+    return is_true
+
+
+cdef bint has_time(double started, double moved_at) noexcept:
+    deadline = min(started + RUNNING_SECONDS - seconds_waited, moved_at + HELD_BACK_SECONDS)
+    return monotonic() < deadline
+
+
+cdef bint is_moving(PoolState state) except -1:
+    """Retire what has ended, and return whether there was any, or a command is running."""
+    cdef int64_t completed = state.tracker.completed
+    if state.traits.is_simulator:
+        return False
+    state.tracker.cover_all()
+    state.tracker.flush()
+    state.tracker.retire_all()
+    # A marker does not show whether the unseen commands ahead of it are running.
+    if state.tracker.completed > completed or (state.returns.has_lent and state.tracker.is_busy()):
+        return True
+    return state.tracker.is_running()
+
+
+cdef wait_for_commands():
+    cdef double started = monotonic(), moved_at = started
+    cdef bint is_busy = True
+    cdef PoolState state
+    for state in states:
+        if state.returns.has_lent and is_usable(state):
+            state.returns.fence(True)
+    while is_busy and has_time(started, moved_at):
+        is_busy = False
+        for state in states:
+            if is_usable(state):
+                moved_at = monotonic() if is_moving(state) else moved_at
+                is_busy |= state.tracker.is_busy()
+        if is_busy:
+            sleep(STEP_SECONDS)
+
+
+cdef void wait_for_threads() noexcept:
+    cdef double deadline = monotonic() + RUNNING_SECONDS
+    while threads_in_driver() and monotonic() < deadline:
+        sleep(STEP_SECONDS)
+
+
+cdef release_queues():
+    cdef PoolState state
+    for state in states:
+        for queue in state.tracker.queues if state.traits.exit_waits_for_queues else ():
+            if (<Queue>queue).queue != NULL:
+                api.ReleaseCommandQueue((<Queue>queue).queue)
+
+
+@cython.internal
+cdef class Shutdown:
+    def __dealloc__(self):
+        if is_forked():
+            return
+        try:
+            wait_for_commands()
+        except Exception:  # A driver that refuses calls runs nothing either.
+            pass
+        wait_for_threads()
+        release_queues()
+
+
+(<dict>PyInterpreterState_GetDict(PyInterpreterState_Get()))["clmem"] = Shutdown()

@@ -1,4 +1,0 @@
-from .operations cimport Operation
-
-
-cdef object copy_event(Operation operation)

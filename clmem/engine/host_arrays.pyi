@@ -1,6 +1,0 @@
-from typing import Any
-
-from numpy.typing import DTypeLike, NDArray
-
-def as_array(value: object, caller: str, dtype: DTypeLike | None = None) -> NDArray[Any]: ...
-def require_unmasked(value: object, caller: str) -> None: ...

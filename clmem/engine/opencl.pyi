@@ -1,9 +1,0 @@
-from collections.abc import Mapping
-
-from ..errors import DeviceError
-
-NAMES: tuple[str, ...]
-
-def driver_functions() -> dict[str, int]: ...
-def use_functions(addresses: Mapping[str, int]) -> None: ...
-def driver_error(code: int | None, description: str) -> DeviceError: ...

@@ -1,3 +1,0 @@
-from .operations cimport Operation
-
-cdef Operation with_temporaries(Operation launch, keep)

@@ -1,1 +1,0 @@
-# Only the engine's other compiled modules use this one.

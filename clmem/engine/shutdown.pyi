@@ -1,3 +1,0 @@
-from collections.abc import Callable
-
-def wait_in_exit_handler(is_done: Callable[[], bool]) -> bool: ...

@@ -1,0 +1,1 @@
+"""What happens when memory is short: the steps that make room, and the error."""
