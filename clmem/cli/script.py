@@ -8,6 +8,7 @@ import os
 import runpy
 import sys
 import threading
+import traceback
 import types
 from pathlib import Path
 
@@ -38,7 +39,15 @@ def run_as_main(command: list[str], is_module: bool) -> int:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     finally:
-        # What the interpreter does next. Among the exit handlers is the wait for workers.
-        threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
+        _shut_down()
     return 0
+
+
+def _shut_down() -> None:
+    """Wait for threads and run the exit handlers, among which is the wait for workers."""
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]
+    except BaseException:
+        # The interpreter goes on too. An executor that is just closing can raise here.
+        traceback.print_exc()
+    atexit._run_exitfuncs()
