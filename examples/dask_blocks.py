@@ -16,7 +16,7 @@ kernel void scale(global const float *x, global float *y, float factor) {
 def scale(block):
     pool = get_pool()
     with pool.upload(block) as x, pool.empty_like(x) as y:
-        pool.run(pool.build(SOURCE).scale, x.size, x, y, 2.0)  # Each worker builds only once.
+        pool.build(SOURCE).scale(x.size, x, y, 2.0)  # Each worker builds only once.
         return y.read()
 
 

@@ -20,7 +20,7 @@ def main():
         program = pool.build(SOURCE)
         for chunk in chunks:
             with pool.upload(chunk) as x, pool.empty(chunk.shape, np.float32) as y:
-                pool.run(program.scale, chunk.size, x, y, 2.0)
+                program.scale(chunk.size, x, y, 2.0)
                 results.append(y.read())
         print(pool.report())
 

@@ -20,7 +20,7 @@ def main():
 
     with clmem.Pool(device=devices[local_rank % len(devices)]) as pool:
         with pool.upload(np.arange(COUNT, dtype=np.int64) + world.rank * COUNT) as x:
-            pool.run(pool.build(SOURCE).square, COUNT, x)
+            pool.build(SOURCE).square(COUNT, x)
             parts = world.gather(x.read())
 
     if world.rank == 0:

@@ -36,7 +36,7 @@ def multiply(pool, left, right):
         a, b = upload_tiles(scope, left), upload_tiles(scope, right)
         c = [[scope.zeros((SIZE, SIZE), np.float32) for _ in range(TILES)] for _ in range(TILES)]
         for i, j, k in itertools.product(range(TILES), repeat=3):
-            pool.run(add_product, (SIZE, SIZE), a[i][k], b[k][j], c[i][j])
+            add_product((SIZE, SIZE), a[i][k], b[k][j], c[i][j])
         return np.block([[tile.read() for tile in row] for row in c]), pool.report()
 
 

@@ -43,7 +43,7 @@ def cached_tiles(host, most_bytes):
 def is_processed_correctly(pool, tile, number):
     with pool.empty(TILE_SIZE, np.float32) as x:
         x.write_async(tile(number))
-        pool.run(pool.build(SOURCE).twice, TILE_SIZE, x)
+        pool.build(SOURCE).twice(TILE_SIZE, x)
         return np.array_equal(x.read(), compute_tile(number) * 2)
 
 

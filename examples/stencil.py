@@ -45,7 +45,7 @@ def advance(pool, grid, steps):
         for _ in range(steps):
             exchange_halos(old)
             for place in PLACES:
-                pool.run(diffuse, (SIZE, SIZE), old[place], new[place])
+                diffuse((SIZE, SIZE), old[place], new[place])
             old, new = new, old
         for place, tile in old.items():
             grid[cells_of(*place)] = tile[1:-1, 1:-1]

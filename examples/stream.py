@@ -48,7 +48,7 @@ def main():
 
         def step(x):
             y = pool.empty_like(x)
-            pool.run(compound, x.size, x, y, GROWTH, steps)
+            compound(x.size, x, y, GROWTH, steps)
             return y
 
         for chunk, result in zip(chunks, pool.map(step, chunks), strict=True):
