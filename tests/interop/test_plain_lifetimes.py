@@ -57,7 +57,9 @@ def overwrite_free_blocks(installation):
     return [junk(pool.context) for _ in range(3)] + [cla.to_device(pool.queue, 0 * DATA)]
 
 
-def test_a_loop_reuses_its_blocks(installation, make_queue):
+def test_a_loop_reuses_its_blocks(installation, make_queue, request):
+    if switch("check") and "fences alone" in request.node.name:
+        pytest.skip("PoCL still counts commands, so the read of a guard looks like another holder")
     queue = make_queue()
     for step in range(200):
         assert_array_equal(contents(queue, with_data(queue.context, DATA + step)), DATA + step)
