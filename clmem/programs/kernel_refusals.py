@@ -14,7 +14,10 @@ from .parameter import Parameter
 
 
 def other_context(name: str) -> ArgumentError:
-    return ArgumentError(f"{name}() was built in another context. Build it with this pool.")
+    return ArgumentError(
+        f"{name}() was built in another context. Build it with the pool that it is to run in, "
+        "which is that of its buffers."
+    )
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,15 @@ class KernelRefusals:
         names = f" ({expected})" if parameters and parameters[0].declaration else ""
         return ArgumentError(
             f"{self.name}() takes {len(parameters)} arguments{names}, but got {count}. Call "
-            "run(kernel, global_size, *arguments) or kernel(global_size, *arguments)."
+            "run(kernel, global_size, *arguments) or kernel(global_size, *arguments), with "
+            "local_size as a keyword."
         )
 
     def unknown_keywords(self, keywords: Iterable[str]) -> ArgumentError:
         return self._error(
-            f"{', '.join(keywords)} cannot be passed by name. The kernel's arguments follow "
-            "global_size in order. The keywords are local_size, global_offset, round_up, queue "
-            "and wait_for."
+            f"there is no keyword {', '.join(keywords)}. The keywords are local_size, "
+            "global_offset, round_up, queue and wait_for. The kernel's arguments cannot be "
+            "passed by name: they follow global_size in order."
         )
 
     def different_queues(self, first: int, second: int) -> ArgumentError:

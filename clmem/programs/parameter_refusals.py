@@ -32,7 +32,8 @@ class ParameterRefusals:
 
     def other_pool(self) -> ArgumentError:
         return self._error(
-            "belongs to another pool. Allocate it from this one, or bring it over with copy_from()."
+            "belongs to another pool. Allocate it from the pool of the launch, or bring it over "
+            "with copy_from(). A kernel that you call runs in the pool of its first buffer."
         )
 
     def other_context(self) -> ArgumentError:
