@@ -74,7 +74,8 @@ def test_it_runs_in_its_buffers_pool(make_pool):
     copy(N, clmem.In(VALUES), y)
     assert np.array_equal(y.read(), VALUES)
     assert (builder.stats().allocations, other.stats().allocations) == (0, 2)
-    with pytest.raises(clmem.ArgumentError, match="2 'y' belongs to another pool.*first buffer"):
+    message = "argument 2 'y' belongs to another pool.*first buffer"
+    with pytest.raises(clmem.ArgumentError, match=message):
         copy(N, y, builder.empty(N, np.int32))
 
 
@@ -179,7 +180,10 @@ def test_a_timeline_names_a_call_on_a_queue_with_no_profiling(make_pool, make_qu
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda add, x: add(N, x, amount=1), r"add\(\): there is no keyword amount.*by name"),
+        (
+            lambda add, x: add(N, x, amount=1),
+            r"add\(\): there is no keyword amount.*cannot be passed by name",
+        ),
         (lambda add, x: add(), r"add\(\): global_size must be"),
         (lambda add, x: x.read(wait_for=[add(N, x, 1)]), r"use pool.run\(\)"),
     ],
