@@ -1,4 +1,4 @@
-"""Runs a test's body in a process of its own, for tests that fail events, fork or take signals."""
+"""Runs a test's body in a process of its own, for tests that disturb or measure a whole process."""
 
 import faulthandler
 import functools

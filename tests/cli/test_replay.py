@@ -3,7 +3,9 @@
 import random
 import re
 import sys
+import tempfile
 import tracemalloc
+from pathlib import Path
 
 import pyopencl.tools
 import pytest
@@ -15,11 +17,31 @@ from clmem.diagnostics.traces.models import ClmemModel, PyopenclModel
 from clmem.diagnostics.traces.reader import read_trace
 from clmem.diagnostics.traces.replay import replay
 
+from ..isolated import isolated
 from ..unit.test_traces import FROZEN, PLAIN, RECORDED, TRACES
 
 
 def operations(path):
     return read_trace(path, pytest.fail)
+
+
+@isolated
+def test_a_replay_takes_no_more_memory_for_more_rows():
+    """tracemalloc counts every thread, and a parallel test runner has threads of its own."""
+
+    def peak(count):
+        rows = (f"a,{i},{1000 + i % 7}\nf,{i},\n" for i in range(count))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "trace.csv")
+            path.write_text("op,id,bytes\n" + "".join(rows))
+            tracemalloc.start()
+            try:
+                assert replay(operations(path)).allocations == count
+                return tracemalloc.get_traced_memory()[1]
+            finally:
+                tracemalloc.stop()
+
+    assert peak(20_000) < peak(2000) + 50_000
 
 
 class TestReplay:
@@ -89,19 +111,6 @@ class TestReplay:
         assert re.search(r"clmem +[\d.]+ MiB +1\.00x", capsys.readouterr().out)
         assert main(["replay", path, "--limit", str(peak - 1)]) == 1
         assert "clmem: out of memory" in capsys.readouterr().out
-
-    def test_memory_does_not_grow_with_the_number_of_rows(self, save):
-        def peak(count):
-            rows = (f"a,{i},{1000 + i % 7}\nf,{i},\n" for i in range(count))
-            path = save("op,id,bytes\n" + "".join(rows))
-            tracemalloc.start()
-            try:
-                assert replay(operations(path)).allocations == count
-                return tracemalloc.get_traced_memory()[1]
-            finally:
-                tracemalloc.stop()
-
-        assert peak(20_000) < peak(2000) + 50_000
 
     def test_the_command_prints_every_pool(self, capsys):
         assert main(["replay", str(FROZEN)]) == 0
