@@ -31,7 +31,8 @@ def on_each(task=describe):
 def keep_pool():
     clmem.kept = get_pool()
 
-options = dict(threads_per_worker=1, dashboard_address=None, silence_logs=False)
+# Any free port: Dask warns if another cluster has its usual one, even with no dashboard.
+options = dict(threads_per_worker=1, dashboard_address="127.0.0.1:0", silence_logs=False)
 with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
     with pytest.raises(clmem.DeviceError, match="register_plugin"):
         on_each()
