@@ -53,7 +53,7 @@ class Fetch(Future[NDArray[Any]]):
         # Whether it has a callback, and one that another callback has added.
         self._has_callback = self._is_chained = False
         self.set_running_or_notify_cancel()
-        outstanding[self], _news_at = is_polled, time.monotonic()
+        outstanding[self], _news_at = is_polled, time.perf_counter()
 
     def result(self, timeout: float | None = None) -> NDArray[Any]:
         if timeout is None:
@@ -117,7 +117,7 @@ class Fetch(Future[NDArray[Any]]):
                 self.set_exception(error.with_traceback(None))
         self._make_calls()
         outstanding.pop(self, None)
-        _news_at = time.monotonic()
+        _news_at = time.perf_counter()
 
     def _complete_if_over(self, waits: bool) -> None:
         with contextlib.suppress(DeviceError):  # The driver has refused to say.
@@ -171,4 +171,4 @@ def seconds_to_next_look() -> float:
     """Return the seconds after which a look is due for the futures that are polled."""
     if not any(list(outstanding.values())):
         return math.inf
-    return max(_SOONEST_LOOK, (time.monotonic() - _news_at) * _LOOK_SHARE)
+    return max(_SOONEST_LOOK, (time.perf_counter() - _news_at) * _LOOK_SHARE)

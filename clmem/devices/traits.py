@@ -24,6 +24,8 @@ class Traits:
     is_cpu: bool
     # NVIDIA faults on a fill that reaches 2 GiB into a buffer, however short the fill is.
     fill_reach: int = (2 << 30) - (1 << 20)
+    # What makes a buffer pinned host memory.
+    pinning_flags: int = int(cl.mem_flags.ALLOC_HOST_PTR)
     # Whether releasing any buffer waits for the running kernel, and holds up launches meanwhile.
     release_waits: bool = True
     # PoCL 7 crashes when sub-buffers are freed while their parent is in use, however late that is.
@@ -37,6 +39,14 @@ class Traits:
     # Whether events get callbacks, and are not polled. NVIDIA's come 20 ms late, and can deadlock
     # the driver against a thread that releases a buffer.
     uses_callbacks: bool = False
+    # Whether a thread that waits inside the driver runs commands meanwhile. Intel's CPU runtime
+    # keeps a processor for such a thread, which is idle if there is none.
+    wait_does_work: bool = False
+    # Whether only a wait inside the driver shows that the device was reset, and no event's status.
+    hides_resets: bool = False
+    # Whether an event must not outlive its queue. AMD's clWaitForEvents uses the queue, which the
+    # event does not hold.
+    events_need_queue: bool = True
     # The status at which a command that is held back stays.
     held_status: int = int(cl.command_execution_status.QUEUED)
     # Whether the driver's own exit handler waits for every queue that was not released.
@@ -66,6 +76,7 @@ _NVIDIA = {
     # It crashes if overlapping sub-buffers are held together.
     "holds_sub_buffers": False,
     "starts_unflushed": True,
+    "events_need_queue": False,
     "reports_default_access": True,
     "limits_constant_blocks": False,
     "limits_static_local_memory": False,
@@ -75,6 +86,7 @@ _POCL = "Portable Computing Language"
 _POCL_CPU = {
     "release_waits": False,
     "uses_callbacks": True,
+    "events_need_queue": False,
     "counts_commands": True,
     "limits_constant_blocks": False,
 }
@@ -83,6 +95,8 @@ _NEW_POCL = {"makes_sub_buffers": False, "limits_constant_blocks": False}
 _INTEL_CPU = {
     "release_waits": False,
     "uses_callbacks": True,
+    "wait_does_work": True,
+    "events_need_queue": False,
     "held_status": int(cl.command_execution_status.SUBMITTED),
     "exit_waits_for_queues": True,
     "queue_grace": 0.005,
@@ -91,10 +105,13 @@ _INTEL_CPU = {
 }
 _OCLGRIND = {
     "release_waits": False,
+    "events_need_queue": False,
     "counts_mappings": False,
     "failure_breaks_order": False,
     "is_simulator": True,
 }
+# Without CL_MEM_FORCE_HOST_MEMORY_INTEL, Intel's discrete cards put such a buffer on the device.
+_FORCED_TO_HOST = {"pinning_flags": int(cl.mem_flags.ALLOC_HOST_PTR) | 1 << 20}
 
 # By the platform's name, and whether the device is a CPU. One vendor has several drivers: Intel's
 # for GPUs shares little with its CPU runtime, although both have been named "Intel(R) OpenCL".
@@ -120,6 +137,10 @@ def traits_of(device: cl.Device) -> Traits:
         known = known | _NEW_POCL
     if platform == "rusticl":
         known = known | {"copies_images_to_offsets": False}
+    if platform.startswith("Intel") and device.type & cl.device_type.GPU:
+        known = known | {"hides_resets": True}
+    if "cl_intel_mem_force_host_memory" in device.extensions.split():
+        known = known | _FORCED_TO_HOST
     return Traits(
         alignment=device.mem_base_addr_align // 8,
         total_memory=device.global_mem_size,

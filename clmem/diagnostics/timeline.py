@@ -44,9 +44,8 @@ class Timeline(Recording):
         if device_key not in self._traits:
             self._traits[device_key] = traits_of(queue.device)
             worker.start()  # The program may have no pool.
-        self._commands.rows.append(
-            (profiled_event(event, queue), False, device_key, label, enqueued_at)
-        )
+        profiled = profiled_event(event, queue, self._traits[device_key].events_need_queue)
+        self._commands.rows.append((profiled, False, device_key, label, enqueued_at))
 
     def _is_waiting(self) -> bool:
         return bool(self._commands.unfinished())

@@ -20,10 +20,11 @@ from cpython.pythread cimport (
     PyThread_free_lock,
     PyThread_get_thread_ident,
     PyThread_release_lock,
+    PyThread_start_new_thread,
     PyThread_type_lock,
 )
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT, PyTypeObject
-from cpython.time cimport monotonic, perf_counter
+from cpython.time cimport perf_counter
 from libc.math cimport isinf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
@@ -69,6 +70,7 @@ from ..layout import (
     element_of,
     mismatch_error,
 )
+from ..loader import opencl_libraries
 from ..shipped import kernel_path
 from ..stats import Stats
 from ..strides import c_strides, overlap
@@ -86,6 +88,8 @@ include "driver/user_events.pxi"
 include "driver/functions.pxi"
 include "driver/calls.pxi"
 include "driver/references.pxi"
+include "driver/shared_events.pxi"
+include "driver/wait_threads.pxi"
 include "driver/profiling.pxi"
 include "driver/compiler.pxi"
 include "driver/foreign_queues.pxi"
@@ -103,6 +107,7 @@ include "order/queues.pxi"
 include "order/gates.pxi"
 include "order/uses.pxi"
 include "order/retirement.pxi"
+include "order/resets.pxi"
 include "order/tracker.pxi"
 include "order/waiting.pxi"
 include "order/own_queues.pxi"

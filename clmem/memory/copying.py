@@ -79,7 +79,7 @@ def _from_array(
     gates, keep = _checked(engine, queue, wait_for), list[object]()
     memory: Any = array.base_data
     _loan = hold_foreign(engine.state, memory, _SOURCE, keep)
-    if isinstance(memory, cl.SVMPointer):
+    if not isinstance(memory, cl.MemoryObjectHolder):  # SVM, whose classes macOS lacks.
         memory = memory.as_buffer(array.context or engine.context)
         keep.append(memory)
     first, end = foreign.span(array)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
-from ..engine import flush_queue, poll, read_buffer
-from ..errors import DeviceError
+from ..devices import traits
+from ..engine import read_buffer, wait_for_foreign
 
 
 def span(array: Array) -> tuple[int, int]:
@@ -30,16 +29,7 @@ def read(array: Array, memory: cl.Buffer, out: NDArray[Any]) -> None:
     spanned = out if is_direct else np.empty(end - first, np.uint8)
     queue = array.queue or cl.CommandQueue(memory.context)
     # Not every command on an array is among its events. And the driver's wait would ignore Ctrl-C.
-    events = [cl.enqueue_marker(queue), *array.events]
-    flush_queue(queue)
-    poll(lambda: _have_ended(events), math.inf)
+    wait_for_foreign(queue, list(array.events), traits.traits_of(queue.device))
     read_buffer(queue, memory, first, spanned)
     if not is_direct:
         out[...] = np.ndarray(out.shape, out.dtype, spanned, array.offset - first, array.strides)
-
-
-def _have_ended(events: list[cl.Event]) -> bool:
-    statuses = [event.command_execution_status for event in events]
-    if min(statuses) < 0:
-        raise DeviceError(f"A command on the pyopencl array failed with status {min(statuses)}.")
-    return not any(statuses)

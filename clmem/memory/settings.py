@@ -74,9 +74,10 @@ def checked(
 
 def _physical_memory() -> int:
     if sys.platform == "win32":
-        kibibytes = ctypes.c_ulonglong()
-        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kibibytes))
-        return kibibytes.value * 1024
+        # A MEMORYSTATUSEX, which starts with its own size. Its second eight bytes are the total.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 

@@ -13,7 +13,7 @@ LAYERS = """
     background devices
     engine/__init__ engine/api engine/spilling engine/launch engine/commands engine/handles
     engine/pool engine/memory engine/order engine/host engine/policy engine/driver
-    private shipped strides layout sizes text errors stats
+    loader private shipped strides layout sizes text errors stats
 """.split()  # noqa: SIM905
 TEXT = re.compile(r'""".*?"""|(?<![f\w])"[^"\n]*"|#[^\n]*', re.DOTALL)
 # A function or a class at the top of a part of the engine, or a constant.

@@ -23,7 +23,7 @@ CAREFUL = {
 
 class Device:
     mem_base_addr_align, max_mem_alloc_size, driver_version = 1024, 1 << 30, "3.1+debian"
-    global_mem_size = 4 << 30
+    global_mem_size, extensions = 4 << 30, "cl_khr_icd cl_khr_fp64 "
 
     def __init__(self, platform, kind, shares_memory=False, vendor="Intel(R) Corporation"):
         self.platform = SimpleNamespace(name=platform, vendor=vendor)

@@ -28,23 +28,23 @@ def wait_in_exit_handler(is_done):
     Return whether it came true in time.
     """
     global seconds_waited
-    cdef double started = monotonic(), moved_at = started
+    cdef double started = perf_counter(), moved_at = started
     cdef PoolState state
     cdef bint is_true = False
     while not is_true and has_time(started, moved_at):
         for state in list(states):
             with state.lock:
-                moved_at = monotonic() if is_moving(state) else moved_at
+                moved_at = perf_counter() if is_moving(state) else moved_at
         with nogil:
             sleep(STEP_SECONDS)
         is_true = is_done()
-    seconds_waited += monotonic() - started
+    seconds_waited += perf_counter() - started
     return is_true
 
 
 cdef bint has_time(double started, double moved_at) noexcept:
     deadline = min(started + RUNNING_SECONDS - seconds_waited, moved_at + HELD_BACK_SECONDS)
-    return monotonic() < deadline
+    return perf_counter() < deadline
 
 
 cdef bint is_moving(PoolState state) except -1:
@@ -62,25 +62,26 @@ cdef bint is_moving(PoolState state) except -1:
 
 
 cdef wait_for_commands():
-    cdef double started = monotonic(), moved_at = started
+    cdef double started = perf_counter(), moved_at = started
     cdef bint is_busy = True
     cdef PoolState state
     for state in states:
         if state.returns.has_lent and is_usable(state):
             state.returns.fence(True)
     while is_busy and has_time(started, moved_at):
-        is_busy = False
+        # A thread that has waited for the last command may still be on its way out of the driver.
+        is_busy = count_busy_wait_threads() > 0
         for state in states:
             if is_usable(state):
-                moved_at = monotonic() if is_moving(state) else moved_at
+                moved_at = perf_counter() if is_moving(state) else moved_at
                 is_busy |= state.tracker.is_busy()
         if is_busy:
             sleep(STEP_SECONDS)
 
 
 cdef void wait_for_threads() noexcept:
-    cdef double deadline = monotonic() + RUNNING_SECONDS
-    while threads_in_driver() and monotonic() < deadline:
+    cdef double deadline = perf_counter() + RUNNING_SECONDS
+    while threads_in_driver() and perf_counter() < deadline:
         sleep(STEP_SECONDS)
 
 

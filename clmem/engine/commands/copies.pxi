@@ -88,7 +88,8 @@ cdef class Hold(Operation):
             watched = (writer.gates or [])[:MOST_INHERITED]
             if self.state.tracker.user_gated or self.state.tracker.has_failed:
                 watched += user_events_behind(writer)
-            self.gates += [retain_event(writer.event), *[implied(gate) for gate in watched]]
+            self.gates.append(retain_event(writer.event, &self.state.traits))
+            self.gates += [implied(gate) for gate in watched]
         if block.present_failure() is not None:
             raise failure_error(block.failure)
         self.memory = block.memory
@@ -101,7 +102,7 @@ cdef class Hold(Operation):
         cdef PoolState state = self.state
         cdef Event event
         if reader is not None and not reader.is_retired:
-            event = retain_event(reader.event)
+            event = retain_event(reader.event, &state.traits)
             with state.lock:
                 if not state.is_closed:
                     queue = state.own_queues.other_pools()

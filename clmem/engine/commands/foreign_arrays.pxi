@@ -39,15 +39,14 @@ cdef list gates_behind(PoolState state, array, Queue target, target_wrapper, str
         # On Intel, only a wait shows that a completed event was behind a failed one.
         if gate.queue != NULL or gate.is_user_event:
             gates.append(gate)
-        elif synchronize(1, &gate.event):
+        elif not state.traits.events_need_queue and synchronize(1, &gate.event):
             raise failed_gate_error(subject, FAILED_WAIT_LIST)
     # Not every command on an array is among its events.
     own = array.queue
     if own is not None and not (
         target.in_order and (own is target_wrapper or address_of(own) == target.queue)
     ):
-        marker = Event.__new__(Event)
-        enqueue_marker(address_of(own), 0, NULL, &marker.event)
+        marker = new_marker(address_of(own), &state.traits)
         gates.append(gate_of(state, marker.event, subject))
     return gates
 

@@ -14,17 +14,17 @@ cdef Handle handle_for(engine, PoolState state, DeviceBlock block):
 
 cdef write_privately(PoolState state, Memory memory, cnp.ndarray contents):
     """Write to idle memory and wait, on a queue that no user's command can hold up."""
-    cdef Event event = Event.__new__(Event)
     cdef size_t nbytes = cnp.PyArray_NBYTES(contents)
     cdef void *source = cnp.PyArray_DATA(contents)
+    cdef Event event = Event.__new__(Event)
     cdef cl_queue queue = NULL
     cdef cl_mem target = memory.mem
     cdef cl_int code
     cdef double now = perf_counter() if state.command_logs else 0
     with state.lock:
         state.require_open()
-        queue = state.own_queues.private().queue
-        check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
+        event.held_queue = state.own_queues.private().held
+        queue = event.held_queue.queue
     enter_driver()
     with nogil:
         code = api.EnqueueWriteBuffer(
@@ -32,7 +32,6 @@ cdef write_privately(PoolState state, Memory memory, cnp.ndarray contents):
         )
         # A blocking write may return as soon as the driver has a copy of the source.
         code = code or api.WaitForEvents(1, &event.event)
-        api.ReleaseCommandQueue(queue)
         leave_driver()
     check(code, "clEnqueueWriteBuffer")
     if now and not state.is_closed:

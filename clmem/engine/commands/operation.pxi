@@ -1,7 +1,5 @@
 # The one path of every tracked command, and the commands that need nothing more.
 
-cdef object wrap_event = cl.Event.from_int_ptr
-
 
 @cython.no_gc
 @cython.freelist(16)
@@ -161,7 +159,7 @@ cdef class Operation:
         self.enqueue_and_commit(command)
         self.note_uses()
         if self.returns_event:
-            self.event = wrap_event(<size_t>command.event)
+            self.event = share_event(command.event, self.queue.held, &self.state.traits)
         return command
 
     cdef enqueue_and_commit(self, Command command):

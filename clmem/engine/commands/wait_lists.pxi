@@ -22,12 +22,6 @@ cdef list gates_of(PoolState state, wait_for, str caller):
     ] or None
 
 
-cdef void *owner_of(cl_event event, int query) except? NULL:
-    cdef void *owner = NULL
-    check(api.GetEventInfo(event, query, sizeof(owner), &owner, NULL), "clGetEventInfo")
-    return owner
-
-
 cdef Event gate_of(PoolState state, cl_event event, str caller):
     if owner_of(event, EVENT_CONTEXT) != state.context:
         raise ArgumentError(
@@ -42,7 +36,8 @@ cdef Event gate_of(PoolState state, cl_event event, str caller):
         code = api.Flush(queue)
         # Intel disowns a queue that the user has dropped, but dropping it has flushed it.
         check(0 if code == INVALID_QUEUE else code, "clFlush")
-    cdef Event gate = retain_event(event)
+    # The queue of a completed event may be gone, so nothing may wait for one where that matters.
+    cdef Event gate = adopt_event(new_event(queue, &state.traits), event)
     gate.queue, gate.is_user_event = queue, status > 0 and queue == NULL
     if gate.is_user_event:
         cover_other_pools(state)

@@ -22,6 +22,8 @@ cdef str describe_status(cl_int status):
     # Not with a name: a user event may fail with any number, which then means something else.
     if status == CONTEXT_LOST:
         return f"status {status} (an illegal memory access, which ends the whole context)"
+    if status == DEVICE_RESET:
+        return "a reset of the device (a kernel may have run for too long)"
     return f"status {status}"
 
 

@@ -2,10 +2,6 @@
 #
 # pyopencl's own versions let go of the GIL, and abort the exit if a daemon thread is inside one.
 
-def flush_queue(queue):
-    check(api.Flush(address_of(queue)), "clFlush")
-
-
 def read_buffer(queue, memory, size_t start, cnp.ndarray out not None):
     """Fill a contiguous array. This waits in the driver, where Ctrl-C cannot reach."""
     cdef cl_queue reader = address_of(queue)

@@ -14,7 +14,6 @@ ctypedef void *cl_event
 cdef enum:
     COMPLETE = 0
     READ_WRITE = 1
-    ALLOC_HOST_PTR = 16
     MAP_READ_AND_WRITE = 3
     QUEUE_OUT_OF_ORDER = 1
     QUEUE_PROFILING = 2
@@ -36,6 +35,8 @@ cdef enum:
     INVALID_QUEUE = -36
     # What NVIDIA answers to every call, status queries included, once a kernel has faulted.
     CONTEXT_LOST = -9999
+    # clmem's own status for a command that a reset of the device has ended.
+    DEVICE_RESET = -0x7FFFFFFF
 
 cdef struct ImageFormat:
     cl_uint order
@@ -156,18 +157,9 @@ cdef Functions api
 
 
 def driver_functions():
-    """Return the address of each function, in the library that pyopencl has loaded.
-
-    A second loader might see other drivers, so none is linked. OpenCL 1.2 has no SVM and no
-    clones, and there those addresses are 0.
-    """
-    if sys.platform == "win32":
-        libraries = [ctypes.WinDLL("OpenCL.dll")]
-    else:
-        # Oclgrind preloads itself. The handle of pyopencl's extension module reaches its loader.
-        libraries = [ctypes.CDLL(None), ctypes.CDLL(sys.modules[cl.Context.__module__].__file__)]
+    """Return the address of each function. OpenCL 1.2 has no SVM and no clones: those are 0."""
     addresses = dict.fromkeys(FUNCTION_NAMES, 0)
-    for library in reversed(libraries):
+    for library in reversed(opencl_libraries()):
         for name in FUNCTION_NAMES:
             if hasattr(library, name):
                 addresses[name] = ctypes.cast(getattr(library, name), ctypes.c_void_p).value

@@ -4,6 +4,9 @@ cdef extern from "Python.h":
     int PyGC_Enable()
     int PyGC_Disable()
 
+# The lock that the thread with the GIL holds, or NULL.
+cdef void *held_lock = NULL
+
 
 @cython.final
 @cython.no_gc
@@ -57,9 +60,12 @@ cdef class Lock:
         self.calls.append(call)
 
     cdef void pause_collector(self) noexcept:
-        self.was_collecting = PyGC_Disable()
+        global held_lock
+        self.was_collecting, held_lock = PyGC_Disable(), <void *>self
 
     cdef void resume_collector(self) noexcept:
         """Call also before letting go of the GIL, so that no other thread sees the pause."""
+        global held_lock
+        held_lock = NULL
         if self.was_collecting:
             PyGC_Enable()

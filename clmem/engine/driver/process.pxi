@@ -2,6 +2,7 @@
 
 cdef extern from "driver/portable.h" nogil:
     void yield_processor "clmem_yield_processor" ()
+    void sleep "clmem_sleep" (double seconds)
     bint is_finalizing "clmem_is_finalizing" ()
 
 # Threads that are inside the driver without the GIL. It must not unload under them at exit.

@@ -34,10 +34,13 @@ cdef class ProfiledEvent:
             api.Flush(queue)
 
 
-cdef ProfiledEvent new_profiled_event(cl_event event, cl_queue queue):
+cdef ProfiledEvent new_profiled_event(cl_event event, cl_queue queue, bint holds_queue):
     cdef ProfiledEvent made = ProfiledEvent.__new__(ProfiledEvent)
     made.event, made.queue = Event.__new__(Event), <size_t>queue
     made.queue_properties = QUEUE_PROFILING
+    if holds_queue and not api.RetainCommandQueue(queue):
+        made.event.held_queue = HeldQueue.__new__(HeldQueue)
+        made.event.held_queue.queue = queue
     api.GetCommandQueueInfo(queue, QUEUE_PROPERTIES, sizeof(cl_flags), &made.queue_properties, NULL)
     if not api.RetainEvent(event):
         made.event.event = event
@@ -45,6 +48,6 @@ cdef ProfiledEvent new_profiled_event(cl_event event, cl_queue queue):
     return made
 
 
-def profiled_event(event, queue):
+def profiled_event(event, queue, bint holds_queue):
     """Return one for a command that other code has enqueued through pyopencl."""
-    return new_profiled_event(address_of(event), address_of(queue))
+    return new_profiled_event(address_of(event), address_of(queue), holds_queue)

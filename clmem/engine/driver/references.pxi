@@ -50,10 +50,30 @@ cdef Memory retain_memory(cl_mem mem):
 
 @cython.no_gc
 @cython.final
+cdef class HeldQueue:
+    """One reference to a queue. Dropping the last may wait for the queue's commands."""
+
+    cdef cl_queue queue
+
+    def __dealloc__(self):
+        release_blocking(api.ReleaseCommandQueue, self.queue)
+
+
+cdef HeldQueue hold_queue(cl_queue queue):
+    cdef HeldQueue held = HeldQueue.__new__(HeldQueue)
+    check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
+    held.queue = queue
+    return held
+
+
+@cython.no_gc
+@cython.final
 cdef class Event:
-    """One reference to an event. Unlike pyopencl's for a transfer, dropping it never waits."""
+    """One reference to an event, which may be dropped under a lock."""
 
     cdef cl_event event
+    # See `Traits.events_need_queue`.
+    cdef HeldQueue held_queue
     # Of a gate that was unfinished when it was named: its queue, or whether the host is to end it.
     cdef cl_queue queue
     cdef bint is_user_event
@@ -63,10 +83,38 @@ cdef class Event:
     def __dealloc__(self):
         if self.event != NULL and not is_forked():
             api.ReleaseEvent(self.event)
+        if self.held_queue is not None and held_lock != NULL:
+            (<Lock>held_lock).drop_later(self.held_queue)
 
 
-cdef Event retain_event(cl_event event):
+cdef void *owner_of(cl_event event, int query) except? NULL:
+    cdef void *owner = NULL
+    check(api.GetEventInfo(event, query, sizeof(owner), &owner, NULL), "clGetEventInfo")
+    return owner
+
+
+cdef Event new_event(cl_queue queue, Traits *traits):
+    """Return an owner for an event of `queue`, which is NULL for a user event."""
     cdef Event owner = Event.__new__(Event)
+    if traits.events_need_queue and queue != NULL:
+        owner.held_queue = hold_queue(queue)
+    return owner
+
+
+cdef Event retain_event(cl_event event, Traits *traits):
+    """The event's queue must be alive."""
+    cdef cl_queue queue = owner_of(event, EVENT_QUEUE) if traits.events_need_queue else NULL
+    return adopt_event(new_event(queue, traits), event)
+
+
+cdef Event adopt_event(Event owner, cl_event event):
     check(api.RetainEvent(event), "clRetainEvent")
     owner.event = event
     return owner
+
+
+cdef Event new_marker(cl_queue queue, Traits *traits):
+    """Enqueue a marker that is not tracked as a command."""
+    cdef Event marker = new_event(queue, traits)
+    enqueue_marker(queue, 0, NULL, &marker.event)
+    return marker

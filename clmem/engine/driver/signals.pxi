@@ -78,13 +78,6 @@ cdef bint wait_for_signal(Signal *signal, double seconds) noexcept nogil:
     return True
 
 
-cdef Signal *never_set = new_signal()
-
-
-cdef void sleep(double seconds) noexcept nogil:
-    wait_for_signal(never_set, seconds)
-
-
 cdef nap():
     """Let other threads and signal handlers run for a moment."""
     with nogil:

@@ -4,6 +4,7 @@ cdef struct Traits:
     int64_t total_memory
     int64_t largest_allocation
     int64_t fill_reach
+    uint64_t pinning_flags
     bint has_own_memory
     bint is_cpu
     bint release_waits
@@ -12,6 +13,9 @@ cdef struct Traits:
     bint holds_sub_buffers
     bint starts_unflushed
     bint uses_callbacks
+    bint wait_does_work
+    bint hides_resets
+    bint events_need_queue
     bint exit_waits_for_queues
     bint counts_mappings
     bint counts_commands

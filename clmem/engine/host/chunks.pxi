@@ -16,38 +16,33 @@ cdef class Chunk:
     cdef object storage
     cdef char *address
     cdef int64_t size
-    # Retained, to unmap on.
-    cdef cl_queue queue
+    # To map and unmap on.
+    cdef HeldQueue queue
 
     def __dealloc__(self):
-        if self.queue != NULL and self.address != NULL and not (is_forked() or is_finalizing()):
+        if self.queue is not None and self.address != NULL and not (is_forked() or is_finalizing()):
             api.EnqueueUnmapMemObject(
-                self.queue, (<Memory>self.storage).mem, self.address, 0, NULL, NULL
+                self.queue.queue, (<Memory>self.storage).mem, self.address, 0, NULL, NULL
             )
-            api.Flush(self.queue)
-        release_blocking(api.ReleaseCommandQueue, self.queue)
+            api.Flush(self.queue.queue)
 
     cdef use_ordinary_memory(self, int64_t size):
         self.storage, self.size = np.empty(size + PAGE, np.uint8), size
         self.address = <char *>round_up(<int64_t>cnp.PyArray_BYTES(self.storage), PAGE)
 
-    cdef hold_queue(self, cl_queue queue):
-        check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
-        self.queue = queue
-
-    cdef Event map(self, cl_context context, int64_t size):
+    cdef Event map(self, cl_context context, int64_t size, Traits *traits):
         """Start to pin, and return the event after which `address` is valid."""
         cdef Event mapped = Event.__new__(Event)
+        cdef cl_queue queue = self.queue.queue
         cdef cl_int code = 0
-        cdef Memory memory = create_buffer(context, READ_WRITE | ALLOC_HOST_PTR, size)
+        cdef Memory memory = create_buffer(context, READ_WRITE | traits.pinning_flags, size)
         self.storage, self.size = memory, size
         enter_driver()
         with nogil:
             self.address = <char *>api.EnqueueMapBuffer(
-                self.queue, memory.mem, False, MAP_READ_AND_WRITE, 0, size, 0, NULL,
-                &mapped.event, &code,
+                queue, memory.mem, False, MAP_READ_AND_WRITE, 0, size, 0, NULL, &mapped.event, &code
             )
             leave_driver()
         check(code, "clEnqueueMapBuffer")
-        check(api.Flush(self.queue), "clFlush")
+        check(api.Flush(queue), "clFlush")
         return mapped

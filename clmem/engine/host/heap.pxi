@@ -236,7 +236,7 @@ cdef class Heap:
         self.peak = max(self.peak, self.reserved)
 
     cdef void note_refusal(self, str refusal) noexcept:
-        self.refusal, self.refused_at = refusal, monotonic()
+        self.refusal, self.refused_at = refusal, perf_counter()
 
     cdef free_chunks(self, int64_t target):
         """Give empty chunks up until at most `target` bytes are reserved."""

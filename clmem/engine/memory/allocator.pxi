@@ -203,7 +203,7 @@ cdef class Allocator:
     cdef bint may_evict(self) except -1:
         """Find out which blocks are idle, and return whether releasing one would not wait."""
         cdef Tracker tracker = self.tracker
-        cdef double deadline = monotonic() + MARKER_SECONDS
+        cdef double deadline = perf_counter() + MARKER_SECONDS
         if self.traits.is_simulator:  # There a flush runs the commands, however long they take.
             return True
         tracker.retire_all()
@@ -212,7 +212,7 @@ cdef class Allocator:
             tracker.cover_all()
             tracker.flush()
             tracker.retire_all()
-            while tracker.is_busy() and monotonic() < deadline:
+            while tracker.is_busy() and perf_counter() < deadline:
                 yield_processor()
                 tracker.retire_all()
         return not (self.traits.release_waits and tracker.is_busy())

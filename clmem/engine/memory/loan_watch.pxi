@@ -21,7 +21,7 @@ cdef class LoanWatch:
 
     # The very dictionary that `Returns` keeps.
     cdef dict known_queues
-    cdef bint counts_mappings
+    cdef Traits traits
     # For each block that was borrowed and is its handle's alone again: markers behind the
     # borrower's commands, and whether it was mapped then. None until there are markers.
     cdef dict ended
@@ -29,12 +29,12 @@ cdef class LoanWatch:
     # that will tell.
     cdef dict seemingly_mapped
 
-    def __init__(self, dict known_queues, bint counts_mappings):
-        self.known_queues, self.counts_mappings = known_queues, counts_mappings
+    def __init__(self, dict known_queues, Traits traits):
+        self.known_queues, self.traits = known_queues, traits
         self.ended, self.seemingly_mapped = {}, {}
 
     cdef bint is_mapped(self, Memory memory) except -1:
-        if self.counts_mappings:
+        if self.traits.counts_mappings:
             return memory.count(MEM_MAP_COUNT) > 0
         # A mapping holds a reference, but so may a command.
         return memory.count(MEM_REFERENCE_COUNT) > 1
@@ -48,7 +48,7 @@ cdef class LoanWatch:
     cdef review(self, list mapped):
         """Look at the returned blocks that are `mapped`, and at those whose loans have ended."""
         cdef list markers = None
-        for block in () if self.counts_mappings else mapped:
+        for block in () if self.traits.counts_mappings else mapped:
             if block not in self.seemingly_mapped:
                 markers = markers or self.mark_queues()
                 self.seemingly_mapped[block] = markers
@@ -78,13 +78,10 @@ cdef class LoanWatch:
 
     cdef list mark_queues(self):
         cdef list markers = []
-        cdef Event marker
         cdef Queue queue
         for queue in self.known_queues.values():
-            marker = Event.__new__(Event)
-            enqueue_marker(queue.queue, 0, NULL, &marker.event)
+            markers.append(new_marker(queue.queue, &self.traits))
             check(api.Flush(queue.queue), "clFlush")
-            markers.append(marker)
         return markers
 
     cdef bint is_ending(self, DeviceBlock block) except -1:
@@ -94,7 +91,7 @@ cdef class LoanWatch:
         fence = self.ended[block]
         if fence is None or not fence[1]:
             return True
-        if self.counts_mappings:
+        if self.traits.counts_mappings:
             return False
         return block.is_in_use() or status_of_all(fence[0]) > 0
 

@@ -47,7 +47,7 @@ cdef class Returns:
         self.counts_commands = traits.counts_commands
         self.released, self.mapped, self.unchecked, self.unfenced = [], [], [], []
         self.known_queues, self.review_above = {}, 8
-        self.watch = LoanWatch(self.known_queues, traits.counts_mappings)
+        self.watch = LoanWatch(self.known_queues, traits)
 
     cdef release(self, entry):
         if not self.is_closed:

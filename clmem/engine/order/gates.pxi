@@ -31,10 +31,10 @@ cdef bint is_implied(Event gate, list after) except -1:
     return gate.is_implied
 
 
-cdef keep_while_gated(Command failed):
+cdef keep_while_gated(Command failed, Traits *traits):
     """PoCL 3.1 aborts if a failed command's event is freed before all of its gates have ended."""
     if has_unfinished_gate(failed.gates):
-        failed_events.append((retain_event(failed.event), failed.gates))
+        failed_events.append((retain_event(failed.event, traits), failed.gates))
 
 
 cdef release_failed_events():
@@ -45,6 +45,7 @@ cdef release_failed_events():
 
 cdef Event implied(Event gate):
     """Return a gate that a command watches for a failure, but does not name in its wait list."""
-    cdef Event twin = retain_event(gate.event)
+    cdef Event twin = adopt_event(Event.__new__(Event), gate.event)
+    twin.held_queue = gate.held_queue
     twin.queue, twin.is_user_event, twin.is_implied = gate.queue, gate.is_user_event, True
     return twin

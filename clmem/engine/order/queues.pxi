@@ -29,6 +29,8 @@ cdef class Command:
     cdef PinnedRange pinned
     cdef readonly str failure
     cdef bint has_callback
+    # Whether a reset of the device has ended it, which its event does not show.
+    cdef bint is_lost
     # Its neighbours on the queue. Only the later one is held.
     cdef void *previous
     cdef Command next
@@ -48,14 +50,20 @@ cdef class Command:
         if pinned is not None:
             pinned.transfers += 1
 
+    cdef cl_int status(self) except? -1:
+        """Like `status_of`. With no event to ask, it counts as running."""
+        if self.is_lost:
+            return DEVICE_RESET
+        return 1 if self.event == NULL else status_of(self.event)
+
     cdef cl_int failed_status(self) except? -1:
         """Return the negative status of the command or of an event in its wait list, else 0."""
-        cdef cl_int status = 0 if self.event == NULL else min(0, status_of(self.event))
+        cdef cl_int status = min(0, self.status())
         for gate in self.gates or ():
             status = min(status, status_of((<Event>gate).event))
         for earlier in self.after or ():
-            if (<Command>earlier).event != NULL:
-                status = min(status, status_of((<Command>earlier).event))
+            if not (<Command>earlier).is_retired:
+                status = min(status, (<Command>earlier).status())
         return status
 
     cdef retire(self, str failure, Lock lock):
@@ -86,6 +94,7 @@ cdef class Queue:
 
     # NULL for the one that stands for other pools' queues, which are theirs to flush.
     cdef cl_queue queue
+    cdef HeldQueue held
     cdef bint in_order
     # Whether the pool made it, for copies of its own.
     cdef bint is_own
@@ -105,6 +114,8 @@ cdef class Queue:
     # Its record of progress: the command that was seen to be next, and when by the `clock`.
     cdef Command awaited
     cdef double awaited_since
+    # The wait that would show a reset, or None.
+    cdef DriverWait driver_wait
 
     # Released blocks that were meant for this queue: those that are busy on it alone, which it
     # can take at no cost, and those that it would have to wait for.
@@ -174,7 +185,7 @@ cdef class Queue:
         """Return the last command, in order, that has not failed, unless that one has ended."""
         cdef Command command = self.last
         while command is not None:
-            status = status_of(command.event)
+            status = command.status()
             if status >= 0:
                 return command if status else None
             command = command.earlier()
@@ -200,13 +211,12 @@ cdef class Queue:
 
     def release(self):
         """This may block, so not under the lock."""
-        cdef cl_queue queue = self.queue
-        self.queue = NULL
-        self.last_marker = self.awaited = None
-        if self.grace and queue != NULL and not self.in_order:
+        cdef HeldQueue held = self.held
+        self.queue, self.held = NULL, None
+        self.last_marker = self.awaited = self.driver_wait = None
+        if self.grace and held is not None and not self.in_order:
             with nogil:
                 sleep(self.grace)
-        release_blocking(api.ReleaseCommandQueue, queue)
 
 
 cdef Queue new_queue(cl_queue address, bint in_order):
@@ -219,9 +229,8 @@ cdef Queue new_queue(cl_queue address, bint in_order):
 
 cdef Queue retain_queue(cl_queue address, bint is_own=False):
     cdef cl_flags properties = properties_of(address)
-    check(api.RetainCommandQueue(address), "clRetainCommandQueue")
     cdef Queue queue = new_queue(address, not properties & QUEUE_OUT_OF_ORDER)
-    queue.is_own = is_own
+    queue.held, queue.is_own = hold_queue(address), is_own
     # Other queues wait for the pool's own copies, and a timeline asks whether earlier ones run.
     if is_own or properties & QUEUE_PROFILING:
         queue.events_until = INT64_MAX

@@ -125,7 +125,7 @@ cdef class InFlight:
             return self.retire_through(command)
         while not command.owns_event:
             command = command.next
-        status = status_of(command.event)
+        status = command.status()
         if status:
             return status < 0 and self.retire_through(command)
         self.reserve(queue.in_flight())
@@ -148,7 +148,7 @@ cdef class InFlight:
             if top.is_retired:
                 stack.pop()
                 continue
-            status = 1 if top.event == NULL else status_of(top.event)
+            status = top.status()
             if status > 0:
                 # Even below a failed command: that is final, but earlier ones may still run.
                 return False
@@ -178,7 +178,7 @@ cdef class InFlight:
             for block in blocks:
                 failure = failure or block.failure
         if failure is not None:
-            keep_while_gated(command)
+            keep_while_gated(command, &self.traits)
             self.has_failed, self.unreported_failure = True, failure
             for index in range(len(blocks)):
                 (<DeviceBlock>blocks[index]).note_failure(failure, index < command.write_count)
@@ -238,7 +238,7 @@ cdef class InFlight:
         if not self.traits.failure_breaks_order:
             return False
         for queue in self.queues:
-            if queue.in_flight() and queue.in_order and status_of(queue.last.event) < 0:
+            if queue.in_flight() and queue.in_order and queue.last.status() < 0:
                 return True
         return bool(self.user_gated)
 
@@ -278,7 +278,7 @@ cdef class InFlight:
         cdef Command command
         for queue in self.queues:
             for command in foremost(queue):
-                if not command.owns_event or 0 < status_of(command.event) < self.traits.held_status:
+                if not command.owns_event or 0 < command.status() < self.traits.held_status:
                     return True
         return False
 

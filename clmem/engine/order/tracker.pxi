@@ -189,8 +189,8 @@ cdef class Tracker(InFlight):
                 self.await_marker(marker, seconds if may_be_idle else 0)
 
     cdef await_marker(self, Command marker, double seconds):
-        cdef double deadline = monotonic() + seconds
-        while not self.retire_up_to(marker) and monotonic() < deadline:
+        cdef double deadline = perf_counter() + seconds
+        while not self.retire_up_to(marker) and perf_counter() < deadline:
             yield_processor()
 
     cdef Command mark(self, Queue queue):
@@ -232,7 +232,7 @@ cdef class Tracker(InFlight):
         """Count another pool's command as a read of `block`, which writers wait for."""
         cdef Command reader = new_command(queue, gates or None)
         check(api.RetainEvent(event.event), "clRetainEvent")
-        reader.event = event.event
+        reader.event, reader.keep = event.event, event.held_queue
         reader.add_block(block, False)
         self.commit(reader)
 

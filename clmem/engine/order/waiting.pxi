@@ -1,6 +1,7 @@
 # Waits that leave the GIL free, and that Ctrl-C can interrupt. Call them with no lock held.
 #
-# The driver's own wait allows no signal through, and on NVIDIA it also waits for other queues.
+# The driver's own wait allows no signal through, and on NVIDIA it also waits for other queues. Where
+# a driver needs that wait, another thread makes it.
 
 # A small round on a GPU ends within this time, sooner than the GIL could change hands.
 cdef double GIL_HELD_SECONDS = 60e-6
@@ -21,6 +22,8 @@ cdef class EventWaiter:
     cdef bint has_ended
     cdef double started
     cdef double spin
+    # None, or the wait for the same event inside the driver.
+    cdef DriverWait driver_wait
 
     def __dealloc__(self):
         if self.signal != NULL:
@@ -35,18 +38,21 @@ cdef class EventWaiter:
         PyErr_CheckSignals()
 
     cdef void watch(self) noexcept nogil:
-        cdef double now = monotonic(), deadline = now + SLICE_SECONDS
+        cdef double now = perf_counter(), deadline = now + SLICE_SECONDS
         if self.has_ended:
             # It has failed before the commands ahead of it have ended.
-            wait_for_signal(self.signal, LONGEST_PAUSE)
+            sleep(LONGEST_PAUSE)
         while now < deadline and not self.poll():
             if now - self.started < self.spin:
                 yield_processor()
             elif self.has_callback:
                 wait_for_signal(self.signal, deadline - now)
+            elif self.driver_wait is not None:
+                # That thread may be kept in the driver by later commands, which it has begun.
+                wait_for_signal(self.signal, LONGEST_PAUSE)
             else:
-                wait_for_signal(self.signal, pause_after(now - self.started))
-            now = monotonic()
+                sleep(pause_after(now - self.started))
+            now = perf_counter()
 
     cdef bint poll(self) noexcept nogil:
         """A refusal counts as an end too. Whoever asks again with the GIL raises it."""
@@ -56,11 +62,44 @@ cdef class EventWaiter:
 
 cdef EventWaiter new_waiter(cl_event event, Traits *traits):
     cdef EventWaiter waiter = EventWaiter.__new__(EventWaiter)
-    waiter.event, waiter.signal, waiter.started = retain_event(event), take_signal(), monotonic()
-    waiter.has_callback = traits.uses_callbacks and not set_callback(event, waiter.signal)
+    waiter.event, waiter.signal = retain_event(event, traits), take_signal()
+    waiter.started = perf_counter()
+    if traits.wait_does_work:
+        waiter.driver_wait = wait_in_driver(event, traits, waiter.signal)
+    # A callback would wake the caller while that thread still has the processor, which is slower.
+    if traits.uses_callbacks and waiter.driver_wait is None:
+        waiter.has_callback = not set_callback(event, waiter.signal)
     # On a CPU, spinning takes a processor from the very work that is waited for.
     waiter.spin = 0 if traits.is_cpu else SPIN_SECONDS
     return waiter
+
+
+cdef cl_int wait_untracked(cl_event event, Traits *traits, others=()) except? -1:
+    """Wait for a flushed event that is no command's, and for the pyopencl events `others`.
+
+    Return 0, or a negative status as soon as any has failed.
+    """
+    cdef EventWaiter waiter = new_waiter(event, traits)
+    while True:
+        statuses = [status_of(event), *[status_of(address_of(other)) for other in others]]
+        if min(statuses) < 0 or not any(statuses):
+            return min(statuses) or synchronize(1, &event)
+        if waiter.driver_wait is not None:
+            if traits.hides_resets and waiter.driver_wait.answer() == FAILED_WAIT_LIST:
+                return DEVICE_RESET
+        elif traits.hides_resets and perf_counter() - waiter.started > RESET_SUSPECTED_SECONDS:
+            waiter.driver_wait = wait_in_driver(event, traits, waiter.signal)
+        waiter.sleep()
+
+
+def wait_for_foreign(queue, list events not None, traits):
+    """Wait for all that is on a queue of no pool's, and for events. Raise if any has failed."""
+    cdef Traits facts = dataclasses.asdict(traits)
+    cdef Event marker = new_marker(address_of(queue), &facts)
+    check(api.Flush(address_of(queue)), "clFlush")
+    cdef cl_int status = wait_untracked(marker.event, &facts, events)
+    if status:
+        raise DeviceError(f"A command on the pyopencl array failed with {describe_status(status)}.")
 
 
 cdef flush(Tracker tracker, Command command):
@@ -72,12 +111,12 @@ cdef flush(Tracker tracker, Command command):
 
 
 cdef spin(Tracker tracker, Command command, double deadline):
-    while not tracker.retire_up_to(command) and monotonic() < deadline:
+    while not tracker.retire_up_to(command) and perf_counter() < deadline:
         pass
 
 
 cdef wait_until_retired(Tracker tracker, Command command, bint raises, bint gives_up=False):
-    cdef double deadline = 0 if tracker.traits.is_cpu else monotonic() + GIL_HELD_SECONDS
+    cdef double deadline = 0 if tracker.traits.is_cpu else perf_counter() + GIL_HELD_SECONDS
     cdef EventWaiter waiter = None
     cdef Command previous
     cdef cl_int status
@@ -100,11 +139,12 @@ cdef wait_until_retired(Tracker tracker, Command command, bint raises, bint give
             command.queue.flush()
             if waiter is None:
                 waiter = new_waiter(command.event, &tracker.traits)
-            elif raises:
+            else:
                 # NVIDIA passes a failure on to the commands that wait for it only later.
-                status = command.failed_status()
+                status = command.failed_status() if raises else 0
                 if status:
                     raise failure_error(describe_status(status))
+                look_for_reset(tracker)
         finally:
             tracker.lock.release()
         waiter.sleep()

@@ -17,7 +17,7 @@ cdef PinnedRange allocate_pinned(PoolState state, int64_t nbytes, bint is_array,
     while heap.pinner and heap.pinner != thread and not is_finalizing():
         nap()
     part = heap.carve(nbytes, is_array)
-    if part is not None or (not insists and monotonic() - heap.refused_at < REFUSAL_SECONDS):
+    if part is not None or (not insists and perf_counter() - heap.refused_at < REFUSAL_SECONDS):
         return part
     outer, heap.pinner = heap.pinner, thread
     try:
@@ -56,11 +56,8 @@ cdef Chunk pin(PoolState state, int64_t size):
         return chunk
     with state.lock:  # Its release also drops the chunks that had to make way.
         state.require_open()
-        chunk.hold_queue(state.own_queues.private().queue)
-    cdef Event mapped = chunk.map(state.context, size)
+        chunk.queue = state.own_queues.private().held
+    cdef Event mapped = chunk.map(state.context, size, &state.traits)
     # Even a private queue may have to wait for the device, and Ctrl-C must get through.
-    cdef EventWaiter waiter = new_waiter(mapped.event, &state.traits)
-    while status_of(mapped.event) > 0:
-        waiter.sleep()
-    check(status_of(mapped.event) or synchronize(1, &mapped.event), "clEnqueueMapBuffer")
+    check(wait_untracked(mapped.event, &state.traits), "clEnqueueMapBuffer")
     return chunk

@@ -110,7 +110,7 @@ cdef class PoolState:
 
     cdef log(self, cl_event event, Queue queue, tuple label, double enqueued_at):
         for log in self.command_logs:
-            profiled = new_profiled_event(event, queue.queue)
+            profiled = new_profiled_event(event, queue.queue, self.traits.events_need_queue)
             (<list>log).append((profiled, queue.is_own, self.device_key, label, enqueued_at))
 
     cdef Queue queue_for(self, wrapper):
@@ -175,6 +175,7 @@ cdef class PoolState:
         else:
             self.tracker.cover_all()
             self.tracker.retire_all()
+        look_for_reset(self.tracker)
         self.returns.review_loans()
         self.returns.forget_dropped_queues()
         self.heap.continue_trim()
@@ -308,6 +309,7 @@ cdef class PoolState:
         commands = list(commands)
         with self.lock:
             self.tracker.flush()
+            look_for_reset(self.tracker)
             for command in commands:
                 if not self.tracker.retire_up_to(<Command?>command):
                     return False

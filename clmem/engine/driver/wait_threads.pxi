@@ -1,0 +1,125 @@
+# Threads that wait inside the driver for a caller, who sleeps and so stays open to Ctrl-C.
+#
+# They run no Python and need no GIL, so that the interpreter can end while one is stuck behind a
+# user event. All pools share them.
+
+cdef extern from "pythread.h":
+    unsigned long PYTHREAD_INVALID_THREAD_ID
+
+cdef enum:
+    MOST_WAIT_THREADS = 32
+
+# A thread ends when it has had no work for this long.
+cdef double WAIT_THREAD_IDLE_SECONDS = 0.2
+
+cdef struct WaitThread:
+    Signal *has_work
+    bint is_started
+    # Its own references. `event` is NULL while it has no work.
+    cl_event event
+    cl_queue queue
+    # Where the driver's answer goes, and what it then sets. NULL once no one cares.
+    cl_int *code
+    Signal *on_return
+
+cdef WaitThread wait_threads[MOST_WAIT_THREADS]
+# Guards their fields.
+cdef PyThread_type_lock wait_threads_guard = PyThread_allocate_lock()
+
+
+cdef void serve_waits(void *argument) noexcept nogil:
+    cdef WaitThread *thread = <WaitThread *>argument
+    cdef bint has_work = True, is_woken = True
+    while has_work or is_woken:
+        is_woken = wait_for_signal(thread.has_work, WAIT_THREAD_IDLE_SECONDS)
+        PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
+        has_work = thread.event != NULL
+        thread.is_started = has_work or is_woken
+        PyThread_release_lock(wait_threads_guard)
+        if has_work:
+            end_wait(thread, api.WaitForEvents(1, &thread.event))
+
+
+cdef void end_wait(WaitThread *thread, cl_int code) noexcept nogil:
+    enter_driver()
+    if not is_finalizing():
+        api.ReleaseEvent(thread.event)
+        if thread.queue != NULL:
+            api.ReleaseCommandQueue(thread.queue)
+    leave_driver()
+    PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
+    if thread.code != NULL:
+        thread.code[0] = code
+        set_signal(thread.on_return)
+    thread.event, thread.code = NULL, NULL
+    PyThread_release_lock(wait_threads_guard)
+
+
+cdef WaitThread *free_wait_thread() except? NULL:
+    """Return one that is running and has no work, or NULL if none can be had. Needs the guard."""
+    cdef WaitThread *thread
+    for index in range(MOST_WAIT_THREADS):
+        thread = &wait_threads[index]
+        if thread.event == NULL:
+            if thread.has_work == NULL:
+                thread.has_work = new_signal()
+            thread.is_started = thread.is_started or (
+                <unsigned long>PyThread_start_new_thread(serve_waits, thread)
+                != PYTHREAD_INVALID_THREAD_ID
+            )
+            return thread if thread.is_started else NULL
+    return NULL
+
+
+cdef int count_busy_wait_threads() noexcept:
+    cdef int count = 0
+    PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
+    for index in range(MOST_WAIT_THREADS):
+        count += wait_threads[index].event != NULL
+    PyThread_release_lock(wait_threads_guard)
+    return count
+
+
+@cython.no_gc
+@cython.final
+cdef class DriverWait:
+    """One call of clWaitForEvents on such a thread. If this is dropped, the call goes on."""
+
+    cdef WaitThread *thread
+    # The driver's answer. It is positive until there is one.
+    cdef cl_int code
+
+    def __dealloc__(self):
+        if self.thread != NULL and not has_forked:
+            PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
+            if self.thread.code == &self.code:
+                self.thread.code = NULL
+            PyThread_release_lock(wait_threads_guard)
+
+    cdef cl_int answer(self) noexcept nogil:
+        PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
+        cdef cl_int code = self.code
+        PyThread_release_lock(wait_threads_guard)
+        return code
+
+
+cdef DriverWait wait_in_driver(cl_event event, Traits *traits, Signal *on_return):
+    """Start a wait, and return it, or None if no thread can be had."""
+    cdef DriverWait started = DriverWait.__new__(DriverWait)
+    cdef Event owner = retain_event(event, traits)
+    cdef WaitThread *thread
+    PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
+    try:
+        thread = free_wait_thread()
+        if thread == NULL:
+            return None
+        started.thread, started.code = thread, 1
+        thread.code, thread.on_return, thread.queue = &started.code, on_return, NULL
+        # The references are the thread's from here on.
+        thread.event, owner.event = event, NULL
+        if owner.held_queue is not None:
+            thread.queue, owner.held_queue.queue = owner.held_queue.queue, NULL
+    finally:
+        PyThread_release_lock(wait_threads_guard)
+    set_signal(thread.has_work)
+    return started
