@@ -58,11 +58,13 @@ cdef void put_back_signal(Signal *signal) noexcept:
 
 cdef void set_signal(Signal *signal) noexcept nogil:
     PyThread_acquire_lock(signal.guard, WAIT_LOCK)
-    if not signal.is_set:
-        signal.is_set = True
-        PyThread_release_lock(signal.wake)
+    cdef bint was_set = signal.is_set
     cdef Signal *also = signal.also
+    signal.is_set = True
     PyThread_release_lock(signal.guard)
+    # Not under the guard: the sleeper may take this processor at once, and then needs it.
+    if not was_set:
+        PyThread_release_lock(signal.wake)
     if also != NULL:
         set_signal(also)
 

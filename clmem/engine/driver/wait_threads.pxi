@@ -48,11 +48,13 @@ cdef void end_wait(WaitThread *thread, cl_int code) noexcept nogil:
             api.ReleaseCommandQueue(thread.queue)
     leave_driver()
     PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
+    cdef Signal *on_return = NULL
     if thread.code != NULL:
-        thread.code[0] = code
-        set_signal(thread.on_return)
+        thread.code[0], on_return = code, thread.on_return
     thread.event, thread.code = NULL, NULL
     PyThread_release_lock(wait_threads_guard)
+    if on_return != NULL:
+        set_signal(on_return)
 
 
 cdef WaitThread *free_wait_thread() except? NULL:

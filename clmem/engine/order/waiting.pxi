@@ -9,6 +9,9 @@ cdef double GIL_HELD_SECONDS = 60e-6
 cdef double SPIN_SECONDS = 0.002
 # How often a long wait looks for signals, and for a failure that its event does not show.
 cdef double SLICE_SECONDS = 0.03
+# How often it looks at its event while another thread waits in the driver, where later commands
+# may keep that one. A sleep that ends before the system's next tick costs more to set up.
+cdef double DRIVER_WAIT_LOOK_SECONDS = 0.005
 
 
 @cython.no_gc
@@ -48,8 +51,7 @@ cdef class EventWaiter:
             elif self.has_callback:
                 wait_for_signal(self.signal, deadline - now)
             elif self.driver_wait is not None:
-                # That thread may be kept in the driver by later commands, which it has begun.
-                wait_for_signal(self.signal, LONGEST_PAUSE)
+                wait_for_signal(self.signal, DRIVER_WAIT_LOOK_SECONDS)
             else:
                 sleep(pause_after(now - self.started))
             now = perf_counter()
