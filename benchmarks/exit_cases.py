@@ -1,39 +1,48 @@
 """Programs that end at a bad moment. Run one with ``python benchmarks/exit_cases.py NAME``.
 
 Each must end with status 0 and nothing on stderr, within seconds. ``exits.py`` repeats them, and
-the tests run each once.
+the tests run each once. Those that are safe on any user's device are part of ``clmem selftest``.
 """
+
+# ruff: noqa: E402 (an exit handler comes before the import of clmem)
 
 import atexit
 import contextlib
 import ctypes
 import itertools
-import os
 import random
-import subprocess
 import sys
 import threading
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
-import pyopencl.array
+
+# Registered before clmem is loaded, so these run after its own exit handlers.
+LAST_HANDLERS = contextlib.ExitStack()
+atexit.register(LAST_HANDLERS.close)
+
+from clmem import Pool
+from clmem.devices.traits import traits_of
+from clmem.engine import driver_functions, use_functions
+from clmem.selftest import exits
+from clmem.selftest.children import run_as_child, run_child
+from clmem.selftest.promises import COUNT
+from clmem.shipped import kernel_path
 
 SOURCE = """
-kernel void add(global int *y, int amount) { y[get_global_id(0)] += amount; }
 kernel void spin(global uint *y, global volatile int *stop, ulong rounds) {
     uint x = y[0];
     for (ulong i = 0; i < rounds && !*stop; i++) x = (x ^ x >> 7) * 1664525u + 1u;
     y[0] = x;
 }
 """
-COUNT = 1 << 18
 # A GPU may drive a display or be shared, so there a kernel only just outlasts the wait at exit.
 ENDLESS_ON_CPU, ENDLESS_ON_GPU = 600, 4.5
 # From the end of the program's last line to the end of its process.
 MOST_SECONDS = 20
+TIMEOUT = 3 * MOST_SECONDS
 
 CASES = {}
 
@@ -44,11 +53,10 @@ def case(function):
     return function
 
 
-def make_pool(queue=None, **settings):
-    # Imported late, so that a case can register an exit handler before clmem is loaded.
-    import clmem
-
-    return clmem.Pool(queue, **settings)
+case(exits.work_in_flight)
+case(exits.gate_never_opened)
+case(exits.daemon_threads_at_work)
+case(exits.arrays_and_lent_buffers_alive)
 
 
 def start_spinning(pool, seconds=None):
@@ -81,9 +89,6 @@ def start_spinning(pool, seconds=None):
 
 def see_it_followed(pool, enqueue):
     """Return the event that `enqueue` gives, once it has a callback, has ended or is polled."""
-    from clmem.devices.traits import traits_of
-    from clmem.engine import driver_functions, use_functions
-
     if not traits_of(pool.device).uses_callbacks:
         event = enqueue()
         time.sleep(0.05)
@@ -120,116 +125,58 @@ class DuringShutdown:
 
 
 def hold_back_transfers(pool):
-    """Put every kind of command behind a user event, and return it with the last one's event."""
-    gate = cl.UserEvent(pool.context)
-    add = pool.build(SOURCE).add
-    buffer = pool.zeros(COUNT, np.int32)
-    pinned = pool.host.zeros(COUNT, np.int32)
-    pool.run(add, COUNT, buffer, 1)
-    pool.finish()
-
-    def enqueue():
-        with buffer:
-            buffer.write_async(np.ones(COUNT, np.int32), wait_for=[gate])
-            pool.run(add, COUNT, buffer, 1)
-            buffer.read_async(pinned)
-            return buffer.read_async(np.empty(COUNT, np.int32), queue=cl.CommandQueue(pool.context))
-
+    """Return a user event, and the event of the last command behind it."""
+    gate, enqueue = exits.hold_back_transfers(pool)
     return gate, see_it_followed(pool, enqueue)
 
 
 @case
-def work_in_flight():
-    pool = make_pool()
-    add = pool.build(SOURCE).add
-    for queue in [pool.queue, cl.CommandQueue(pool.context)] * 20:
-        buffer = pool.upload(np.ones(COUNT, np.int32), queue=queue)
-        pool.run(add, COUNT, buffer, 1)
-        buffer.read_async(np.empty(COUNT, np.int32))
-    return pool, buffer
-
-
-@case
 def callbacks_pending():
-    pool = make_pool(check=False)
+    pool = Pool(check=False)
     start_spinning(pool, random.uniform(0.1, 0.3))
     return pool
 
 
 @case
 def endless_kernel():
-    pool = make_pool(check=False)
+    pool = Pool(check=False)
     start_spinning(pool)
     return pool
 
 
 @case
+def daemon_thread_waiting_for_a_kernel():
+    pool = Pool(check=False)
+    start_spinning(pool, random.choice([None, random.uniform(0.1, 0.4)]))
+    threading.Thread(target=pool.finish, daemon=True).start()
+    exits.let_threads_run()
+
+
+@case
 def kernel_ends_during_shutdown():
-    pool = make_pool(check=False)
+    pool = Pool(check=False)
     event, flag = start_spinning(pool)
     return pool, DuringShutdown(event, partial(flag.fill, 1))
 
 
 @case
-def gate_never_opened():
-    pool = make_pool(check=False)
-    return pool, hold_back_transfers(pool)
-
-
-@case
 def gate_and_pool_dropped():
-    with contextlib.suppress(LookupError), make_pool(check=False) as pool:
+    with contextlib.suppress(LookupError), Pool(check=False) as pool:
         hold_back_transfers(pool)
         raise LookupError
-    hold_back_transfers(make_pool(cl.CommandQueue(pool.context), check=False))
+    hold_back_transfers(Pool(cl.CommandQueue(pool.context), check=False))
 
 
 @case
 def gate_opened_during_shutdown():
-    pool = make_pool(check=False)
+    pool = Pool(check=False)
     gate, event = hold_back_transfers(pool)
     return pool, DuringShutdown(event, partial(gate.set_status, 0))
 
 
 @case
-def daemon_threads_at_work():
-    pool = make_pool()
-    add = pool.build(SOURCE).add
-    data = np.ones(COUNT, np.int32)
-
-    def compute():
-        with pool.upload(data) as buffer:
-            pool.run(add, COUNT, buffer, 1)
-            buffer.read()
-
-    def pin():
-        pool.host.empty(COUNT, np.int32)
-        pool.host.trim()
-
-    def lend():
-        pool(4 * COUNT).release()
-        pool.trim()
-
-    def open_and_close():
-        with make_pool(pool.queue) as other:
-            other.zeros(16, np.int32).read()
-
-    def build():
-        pool.build(f"kernel void k(global long *y) {{ y[0] = {time.time_ns()}; }}")
-
-    def repeat(step):
-        while True:
-            step()
-
-    compute()
-    for step in (compute, compute, pin, lend, open_and_close, pool.finish, build):
-        threading.Thread(target=repeat, args=(step,), daemon=True).start()
-    time.sleep(random.uniform(0.05, 0.2))
-
-
-@case
 def daemon_threads_waiting():
-    pool = make_pool(limit=8 * COUNT, host_limit=8 * COUNT, timeout=None)
+    pool = Pool(limit=8 * COUNT, host_limit=8 * COUNT, timeout=None)
     gate = cl.UserEvent(pool.context)
     buffer, pinned = pool.zeros(COUNT, np.int32), pool.host.zeros(COUNT, np.int32)
     buffer.fill(1, wait_for=[gate])
@@ -242,14 +189,14 @@ def daemon_threads_waiting():
         partial(pool.host.empty, 2 * COUNT, np.int32),
     ):
         threading.Thread(target=wait, daemon=True).start()
-    time.sleep(random.uniform(0.05, 0.2))
+    exits.let_threads_run()
     return gate, buffer, pinned
 
 
 @case
 def rounds_and_fetches_in_flight():
-    pool = make_pool(check=False)
-    add, gate = pool.build(SOURCE).add, cl.UserEvent(pool.context)
+    pool = Pool(check=False)
+    add, gate = pool.build(kernel_path("selftest")).add, cl.UserEvent(pool.context)
 
     def step(x, number):
         pool.run(add, COUNT, x, 1, wait_for=[gate] if number else None)
@@ -265,8 +212,8 @@ def rounds_and_fetches_in_flight():
 
 @case
 def daemon_threads_streaming():
-    pool = make_pool()
-    add = pool.build(SOURCE).add
+    pool = Pool()
+    add = pool.build(kernel_path("selftest")).add
 
     def step(x):
         pool.run(add, COUNT, x, 1)
@@ -279,21 +226,7 @@ def daemon_threads_streaming():
 
     for _ in range(2):
         threading.Thread(target=consume, daemon=True).start()
-    time.sleep(random.uniform(0.05, 0.2))
-
-
-@case
-def arrays_and_lent_buffers_alive():
-    closed = make_pool()
-    alive = []
-    for pool in (closed, make_pool(closed.queue)):
-        array = pyopencl.array.to_device(pool.queue, np.ones(COUNT, np.int32), allocator=pool)
-        buffer = pool.zeros(COUNT, np.int32)
-        with buffer.borrow() as borrowed:
-            alive += [array, borrowed, buffer[1:], buffer.read(), pool(64).get_sub_region(0, 8)]
-        alive += [pool.host.zeros(COUNT, np.int32)[::2], alive]
-    closed.close()
-    return alive
+    exits.let_threads_run()
 
 
 @case
@@ -302,32 +235,19 @@ def used_by_a_later_exit_handler():
         assert buffer.read().sum() == COUNT
         pool.close()
 
-    atexit.register(save)
-    pool = make_pool()
+    LAST_HANDLERS.callback(save)
+    pool = Pool()
     buffer = pool.upload(np.ones(COUNT, np.int32))
 
 
 def run(name):
     """Run a case in a new process. Return what went wrong, if anything, and the exit's seconds."""
-    paths = [str(Path(__file__).resolve().parent.parent), os.environ.get("PYTHONPATH")]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
-    try:
-        result = subprocess.run(
-            [sys.executable, __file__, name],
-            capture_output=True,
-            text=True,
-            timeout=3 * MOST_SECONDS,
-            env=environment,
-        )
-    except subprocess.TimeoutExpired as expired:
-        return f"It hung {'at' if expired.stdout else 'before its'} exit.", expired.timeout
-    seconds = time.time() - float(result.stdout or time.time())
-    if result.returncode or result.stderr or not result.stdout or seconds > MOST_SECONDS:
-        return f"Status {result.returncode} after {seconds:.1f} s.\n{result.stderr}", seconds
-    return None, seconds
+    outcome = run_child([__file__, name], TIMEOUT)
+    if outcome.problem or outcome.errors or outcome.exit_seconds > MOST_SECONDS:
+        problem = outcome.problem or f"It ended after {outcome.exit_seconds:.1f} s."
+        return f"{problem}\n{outcome.errors}", outcome.exit_seconds
+    return None, outcome.exit_seconds
 
 
 if __name__ == "__main__":
-    # On `sys`, because a daemon thread's frames would keep this module's globals from being freed.
-    sys.survivors = CASES[sys.argv[1]]()
-    print(time.time(), flush=True)
+    run_as_child(CASES[sys.argv[1]], TIMEOUT)

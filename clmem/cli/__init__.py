@@ -8,13 +8,13 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import demo, info, plot, replay, run
+from . import demo, info, plot, replay, run, selftest
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="clmem", description="Pooled, event-tied OpenCL memory.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, info, run, replay, plot):
+    for module in (demo, info, selftest, run, replay, plot):
         purpose = (module.__doc__ or "").partition("\n")[0]
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=purpose, description=purpose)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from ..pool import Pool, engine_of
+from ..selftest.promises import COUNT, Values, copy_from_released, ramp
 
-_COUNT = 1 << 18
 _COMPLETE = cl.command_execution_status.COMPLETE
-
-Values = NDArray[np.int32]
 
 
 def _with_memory_pool(pool: Pool, other: cl.CommandQueue, values: Values) -> Values:
@@ -32,19 +29,6 @@ def _with_memory_pool(pool: Pool, other: cl.CommandQueue, values: Values) -> Val
     return result
 
 
-def _with_clmem(pool: Pool, other: cl.CommandQueue, values: Values) -> Values:
-    gate = cl.UserEvent(pool.context)
-    source, target = pool.upload(values), pool.empty(values.shape, values.dtype, queue=other)
-    try:
-        target.copy_from(source, wait_for=[gate])
-        source.release()
-        with pool.upload(np.full_like(values, -1)) as newcomer:
-            newcomer.read()
-    finally:
-        gate.set_status(_COMPLETE)
-    return target.read()
-
-
 def show_hazard(pool: Pool) -> bool:
     """Print what each pool made of the case, and return whether clmem got it right."""
     if engine_of(pool).traits.is_simulator:
@@ -53,10 +37,10 @@ def show_hazard(pool: Pool) -> bool:
     print("\nA copy is held back on a second queue. Its source is released, and that size")
     print("is allocated and overwritten on the first queue. Then the copy runs:\n")
     other = cl.CommandQueue(pool.context, pool.device)
-    values = np.arange(_COUNT, dtype=np.int32)
+    values = ramp()
     wrong = 0
-    for name, case in (("pyopencl, MemoryPool", _with_memory_pool), ("clmem", _with_clmem)):
+    for name, case in (("pyopencl, MemoryPool", _with_memory_pool), ("clmem", copy_from_released)):
         wrong = int(np.count_nonzero(case(pool, other, values) != values))
-        outcome = f"CORRUPTED, {wrong:,} of {_COUNT:,} values wrong" if wrong else "correct"
+        outcome = f"CORRUPTED, {wrong:,} of {COUNT:,} values wrong" if wrong else "correct"
         print(f"  {name:24}{outcome}")
     return not wrong

@@ -9,8 +9,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[2] / "clmem"
 # From the top down.
 LAYERS = """
-    __main__ cli __init__ pytest_plugin dask interop pool diagnostics programs memory pressure
-    background devices
+    __main__ cli __init__ selftest pytest_plugin dask interop pool diagnostics programs memory
+    pressure background devices
     engine/__init__ engine/api engine/spilling engine/launch engine/commands engine/handles
     engine/pool engine/memory engine/order engine/host engine/policy engine/driver
     loader private shipped strides layout sizes text errors stats
