@@ -57,9 +57,11 @@ def zig_compiler(include_dirs: list[str], library_dirs: list[str]) -> CCompiler:
     link = [*zig, "-shared", "-O2"]
     if sys.platform == "darwin":
         link += ["-undefined", "dynamic_lookup"]
+    # Python's own flags are left out: they are for the compiler that built it. With -O0, Zig
+    # would add calls of a sanitizer that the link then lacks.
+    build = [*zig, "-fPIC", "-fno-sanitize=undefined"]
     compiler = UnixCCompiler()
-    # Python's own flags are left out: they are for the compiler that built it.
-    compiler.set_executables(compiler_so=[*zig, "-fPIC"], linker_so=link)  # type: ignore[arg-type]
+    compiler.set_executables(compiler_so=build, linker_so=link)  # type: ignore[arg-type]
     if sys.platform == "win32" and sys.maxsize > 2**32:
         # Older Pythons' headers define this for Microsoft's compiler alone.
         compiler.define_macro("MS_WIN64", "")

@@ -127,18 +127,21 @@ def _selector() -> str:
 
 def _listed() -> dict[cl.Device, str]:
     """Every device, with its selector. Loaders and drivers report "none" as an error."""
-    listed = {}
+    listed, platforms = {}, []
     with contextlib.suppress(cl.Error):
-        for platform_index, platform in enumerate(cl.get_platforms()):
-            with contextlib.suppress(cl.Error):
-                for index, device in enumerate(platform.get_devices()):
-                    listed[device] = f"{platform_index}:{index}"
+        platforms = cl.get_platforms()
+    platforms += [extra for extra in runtimes.cpu_extra_platforms() if extra not in platforms]
+    for platform_index, platform in enumerate(platforms):
+        with contextlib.suppress(cl.Error):
+            for index, device in enumerate(platform.get_devices()):
+                listed[device] = f"{platform_index}:{index}"
     return listed
 
 
 def _matching(selector: str, listed: dict[cl.Device, str]) -> list[cl.Device]:
     try:
-        return list(cl.choose_devices(interactive=False, answers=selector.split(":")))
+        named = [device for device, where in listed.items() if where == selector]
+        return named or list(cl.choose_devices(interactive=False, answers=selector.split(":")))
     except (cl.Error, RuntimeError):
         choices = "; ".join(
             f"'{where}' for {device.name.strip()} ({device.platform.name})"

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 import subprocess
 import sys
 from pathlib import Path
+
+import pyopencl as cl
+
+from ..errors import DeviceError
 
 _PROBE_SECONDS = 60
 _PROBE = """
@@ -58,16 +63,33 @@ def enable_cpu_extra_if_needed() -> None:
     os.environ[variable] = f"{library}{os.pathsep}{others}" if others else str(library)
 
 
+def cpu_extra_platforms() -> list[cl.Platform]:
+    """The platform of the ``cpu`` extra, if it is enabled and the loader might not list it.
+
+    For an administrator, Windows' loader ignores its variables. It passes calls on to any driver.
+    """
+    library = cpu_extra_library() if sys.platform == "win32" else None
+    if library is None or not _is_enabled(library):
+        return []
+    address = ctypes.c_size_t()
+    try:
+        ctypes.CDLL(str(library)).clGetPlatformIDs(1, ctypes.byref(address), None)
+    except OSError as error:
+        raise DeviceError(f"The cpu extra can't be loaded: {error}") from None
+    return [cl.Platform.from_int_ptr(address.value)] if address.value else []
+
+
 def advice() -> str:
     """What to do on this machine when no device works."""
     library = cpu_extra_library()
-    if library is not None:
+    if library is not None and sys.platform != "win32":
         return (
             "The cpu extra is installed, but OpenCL can't load it after its first platform query. "
             "Create a Pool before any other use of pyopencl, or start Python with "
             f"{_loader_variable()}={library}. Otherwise: {_system_advice()}"
         )
-    if sys.platform in ("linux", "win32") and platform.machine() in ("x86_64", "AMD64"):
+    is_served = sys.platform in ("linux", "win32") and platform.machine() in ("x86_64", "AMD64")
+    if is_served and library is None:
         return (
             f"{_system_advice()} Without root, clmem's cpu extra serves: "
             "'pip install intel-opencl-rt intel-cmplr-lib-rt'."
