@@ -68,7 +68,9 @@ class Command(cl.UserEvent):
         self.host, self.host_before = host, host and ctypes.string_at(*host)
         self.bit, self.earlier = device.new_bit(), 0
         self.status = QUEUED if queue else SUBMITTED
-        self.is_flushed = self.is_doomed = False
+        self.is_flushed = self.is_doomed = self.is_lost = False
+        # Whether the engine holds its event from a time when its queue had to be alive.
+        self.needs_queue = False
         self.has_event = True
         self.asked_at, self.unfinished_at, self.callbacks = -1, 0, []
 
@@ -91,6 +93,10 @@ class Device:
         self.passes_failures = "at once"
         # The name of the next command to fail, such as "kernel".
         self.fails_next = None
+        # As on Intel's GPUs after a reset: commands stay SUBMITTED, and only a wait fails.
+        self.is_reset = False
+        # Whether the engine's second reference to an event is no sign that it waits for it.
+        self.only_polls = False
         # Called if the host waits and nothing can run, as another thread might open a gate.
         self.rescue = None
 
@@ -166,6 +172,11 @@ class Device:
             return False
         command = self.random.choice(ready)
         self.commands = [other for other in self.commands if other is not command]
+        if self.is_reset and command.status > 0:
+            command.status, command.is_lost, command.accesses = SUBMITTED, True, ()
+            self.unfinished &= ~command.bit
+            self.moves += 1
+            return True
         is_behind_failure = any(other.status < 0 for other in command.waits)
         fails = command.is_doomed or (is_behind_failure and self.passes_failures != "never")
         # A fault that a kernel causes ends all that follows it on the drivers that spare events.

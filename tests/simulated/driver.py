@@ -16,9 +16,10 @@ from ctypes import c_int32, c_size_t, string_at
 import pyopencl as cl
 
 from ..table import NO_MEMORY, REAL, refuse
-from .device import Access, Device, Memory
+from .device import Access, Command, Device, Memory
 
 FAILED_WAIT_LIST = cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+FORCE_HOST_MEMORY = 1 << 20
 _Callback = ctypes.CFUNCTYPE(None, c_size_t, c_int32, c_size_t)
 
 
@@ -64,6 +65,10 @@ class Driver(Device):
         self.real_queue = real_queue
         # With its own memory, a device finds room for a buffer only at its first command.
         self.capacity = self.pinned_capacity = 1 << 30
+        # As on Intel's discrete cards, where ALLOC_HOST_PTR alone takes device memory.
+        self.pins_only_if_forced = False
+        # As on AMD, where a wait uses the event's queue. The user may have dropped any queue.
+        self.events_need_queue = False
         # The call, counted from 1, that is refused with `refusal_code`.
         self.calls_until_refusal, self.refusal_code, self.refused = 0, NO_MEMORY, None
         # Called with the name of each call, as another thread might run meanwhile.
@@ -105,7 +110,10 @@ class Driver(Device):
 
     def _retain(self, name, address):
         if address in self.objects:
-            self.objects[address].references += 1
+            thing = self.objects[address]
+            if name == "clRetainEvent" and not thing.references:
+                thing.needs_queue = thing.status > 0
+            thing.references += 1
         else:
             self.context_references += 1
         return REAL[name](address)
@@ -119,6 +127,7 @@ class Driver(Device):
         thing.references -= 1
         if name == "clReleaseCommandQueue":
             self.flush(thing)
+            self._check_queue_release(thing)
         elif name == "clReleaseEvent" and not thing.references:
             self.unseen.pop(thing, None)
             if thing.status < 0 and any(other.status > 0 for other in thing.waits):
@@ -129,6 +138,12 @@ class Driver(Device):
             if thing.parent:
                 return self._release(name, thing.parent.int_ptr)
         return REAL[name](address)
+
+    def _check_queue_release(self, queue):
+        for event in list(self.objects.values()) if self.events_need_queue else ():
+            is_held = isinstance(event, Command) and event.references and event.needs_queue
+            if is_held and event.queue is queue and not queue.references:
+                self.violations.append(f"The event of a {event.name} was held beyond its queue.")
 
     def leaks(self):
         with self.lock:
@@ -169,9 +184,11 @@ class Driver(Device):
         return memory.int_ptr
 
     def clCreateBuffer(self, context, flags, size, contents, code):
-        address = REAL["clCreateBuffer"](context, flags, size, contents, code)
+        assert self.pins_only_if_forced or not flags & FORCE_HOST_MEMORY, "The flag is unknown."
+        address = REAL["clCreateBuffer"](context, flags & ~FORCE_HOST_MEMORY, size, contents, code)
         real = cl.Buffer.from_int_ptr(address, retain=False)
-        is_pinned = bool(flags & cl.mem_flags.ALLOC_HOST_PTR)
+        pinning = FORCE_HOST_MEMORY if self.pins_only_if_forced else cl.mem_flags.ALLOC_HOST_PTR
+        is_pinned = bool(flags & pinning)
         return self._keep(Memory(size, real, is_pinned=is_pinned), is_used=bool(contents))
 
     def clCreateImage(self, *arguments):
@@ -197,7 +214,7 @@ class Driver(Device):
         command = self.objects[event]
         if query == cl.event_info.COMMAND_EXECUTION_STATUS:
             # The engine takes a second reference to a command's event in order to wait for it.
-            if command.queue and command.references > 1:
+            if command.queue and command.references > 1 and not self.only_polls:
                 self.run_through(command.bit)
             c_int32.from_address(result).value = self.poll(command)
         else:
@@ -207,8 +224,10 @@ class Driver(Device):
     def clWaitForEvents(self, count, events):
         commands = [self.objects[event] for event in words(events, count)]
         for command in commands:
+            if self.events_need_queue and command.queue and not command.queue.references:
+                self.violations.append(f"A {command.name} was waited for without its queue.")
             self.wait(command)
-        return FAILED_WAIT_LIST if any(command.status < 0 for command in commands) else 0
+        return FAILED_WAIT_LIST if any(c.status < 0 or c.is_lost for c in commands) else 0
 
     def clSetEventCallback(self, event, status, function, data):
         command, callback = self.objects[event], lambda: _Callback(function)(event, 0, data)

@@ -8,7 +8,7 @@ from ..model import EFFORT, Failing
 from ..operations import OPERATIONS, UNSEEN
 from ..support import KiB, traffic
 from .device import FAILED
-from .world import SimulatedModel, World
+from .world import OTHER, SimulatedModel, World
 
 SETUPS = {
     "in-order": {"queues": 1},
@@ -99,3 +99,12 @@ def test_failed_commands_hang_nothing_and_their_results_are_never_read(kind, set
         with World(kind, seed) as world:
             world.passes_failures = ("at once", "late", "never")[seed % 3]
             run_program(FailingModel(world, **settings, **SETUPS[setup]), seed, without=UNSEEN)
+
+
+@pytest.mark.parametrize("settings", [{}, {"limit": 24 * KiB, "spill": True}], ids=["plain", "spill"])
+def test_programs_hold_no_event_beyond_its_queue_and_pin_no_device_memory(settings):
+    for seed in range(6 * EFFORT):
+        with World(OTHER, seed) as world:
+            run_program(SimulatedModel(world, queues=3, **settings), seed)
+        with World(OTHER, seed) as world:
+            run_program(FailingModel(world, queues=3, **settings), seed, without=UNSEEN)

@@ -18,17 +18,29 @@ from ..model import Model
 from ..support import SOURCE
 from ..table import intercept
 from .device import Command, DeviceClock
-from .driver import Driver
+from .driver import FORCE_HOST_MEMORY, Driver
 
-# The traits of PoCL and of NVIDIA.
-SHARED, DISCRETE = "shared", "discrete"
+# The traits of PoCL, of NVIDIA, and of a card with the ways of both Intel's and AMD's.
+SHARED, DISCRETE, OTHER = "shared", "discrete", "other"
 _TRAITS = {
-    SHARED: {"is_cpu": True, "release_waits": False, "uses_callbacks": True},
+    SHARED: {
+        "is_cpu": True,
+        "release_waits": False,
+        "uses_callbacks": True,
+        "events_need_queue": False,
+    },
     DISCRETE: {
         "is_cpu": False,
         "holds_sub_buffers": False,
         "starts_unflushed": True,
         "failure_breaks_order": False,
+        "events_need_queue": False,
+    },
+    OTHER: {
+        "is_cpu": False,
+        "holds_sub_buffers": False,
+        "hides_resets": True,
+        "pinning_flags": cl.mem_flags.ALLOC_HOST_PTR | FORCE_HOST_MEMORY,
     },
 }
 # Each kind of driver, with each way in which its callbacks may come. NVIDIA's is given none.
@@ -49,7 +61,8 @@ class World(Driver):
 
     def __init__(self, kind, seed=0, *, has_worker=False):
         queue, self.program, _ = _real_objects()
-        super().__init__(queue, seed, kind == DISCRETE)
+        super().__init__(queue, seed, kind != SHARED)
+        self.pins_only_if_forced = self.events_need_queue = kind == OTHER
         self.has_worker, self.clock = has_worker, DeviceClock(self)
         self.traits = traits.Traits(
             alignment=max(queue.device.mem_base_addr_align // 8, 512 if kind == DISCRETE else 128),

@@ -15,6 +15,10 @@ CAREFUL = {
     "holds_sub_buffers": True,
     "starts_unflushed": False,
     "uses_callbacks": False,
+    "wait_does_work": False,
+    "hides_resets": False,
+    "events_need_queue": True,
+    "pinning_flags": cl.mem_flags.ALLOC_HOST_PTR,
     "held_status": QUEUED,
     "exit_waits_for_queues": False,
     "is_simulator": False,
@@ -51,9 +55,6 @@ def departures(device):
 @pytest.mark.parametrize(
     ("platform", "kind"),
     [
-        ("Intel(R) OpenCL Graphics", GPU),
-        ("Intel(R) OpenCL HD Graphics", GPU),
-        ("Intel(R) OpenCL", GPU),
         ("Intel(R) FPGA Emulation Platform for OpenCL(TM)", ACCELERATOR),
         ("Portable Computing Language", GPU),
         ("AMD Accelerated Parallel Processing", GPU),
@@ -76,6 +77,23 @@ def test_an_unknown_driver_gets_the_careful_choices_whoever_made_the_device(plat
 def test_only_intels_cpu_runtime_holds_commands_back_as_submitted(platform):
     assert departures(Device(platform, CPU))["held_status"] == SUBMITTED
     assert "held_status" not in departures(Device("Portable Computing Language", CPU))
+
+
+@pytest.mark.parametrize("kind", ["", " Graphics", " HD Graphics"])
+def test_intels_gpus_hide_resets_and_are_otherwise_unknown(kind):
+    assert departures(Device(f"Intel(R) OpenCL{kind}", GPU)) == {"hides_resets": True}
+    assert "hides_resets" not in departures(Device("Intel(R) OpenCL", CPU))
+
+
+def test_a_wait_does_work_on_intels_cpu_runtime():
+    assert traits_of(Device("Intel(R) OpenCL", CPU)).wait_does_work
+    assert not traits_of(Device("Portable Computing Language", CPU)).wait_does_work
+
+
+def test_pinned_memory_is_forced_to_the_host_where_the_driver_knows_that_flag():
+    device = Device("any", GPU)
+    device.extensions += "cl_intel_mem_force_host_memory"
+    assert departures(device) == {"pinning_flags": cl.mem_flags.ALLOC_HOST_PTR | 1 << 20}
 
 
 def test_nvidia_holds_no_sub_buffers_and_gets_no_callbacks():

@@ -6,7 +6,7 @@ cdef void *address_of(wrapper) except? NULL:
 
 cdef dict ERROR_NAMES = {
     code: name for name, code in vars(cl.status_code).items() if name.isupper()
-}
+} | {DEVICE_RESET: "a reset of the device (a kernel may have run for too long)"}
 cdef frozenset OUT_OF_MEMORY = frozenset((
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -23,7 +23,7 @@ cdef str describe_status(cl_int status):
     if status == CONTEXT_LOST:
         return f"status {status} (an illegal memory access, which ends the whole context)"
     if status == DEVICE_RESET:
-        return "a reset of the device (a kernel may have run for too long)"
+        return ERROR_NAMES[DEVICE_RESET]
     return f"status {status}"
 
 
