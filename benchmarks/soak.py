@@ -8,7 +8,7 @@ import collections
 import contextlib
 import faulthandler
 import gc
-import os
+import mmap
 import random
 import sys
 import threading
@@ -167,7 +167,7 @@ class Worker(threading.Thread):
 def resident_mib():
     try:
         with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+            return int(file.read().split()[1]) * mmap.PAGESIZE / 2**20
     except OSError:
         return float("nan")
 

@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """This process makes no OpenCL call, so that no driver can keep it from reporting."""
     if not 0 < args.timeout < math.inf:
-        raise ArgumentError(f"--timeout must be a positive number of seconds, not {args.timeout:g}.")
+        raise ArgumentError(f"--timeout must be seconds, more than 0, not {args.timeout:g}.")
     print(
         f"clmem {__version__}, pyopencl {cl.VERSION_TEXT}, NumPy {np.__version__}, "
         f"Python {platform.python_version()}, {platform.platform()}",
@@ -75,7 +75,7 @@ def main(args: argparse.Namespace) -> int:
     print(f"Device: {facts['device']}\nDriver: {facts['driver']}")
     print(textwrap.fill(f"Traits: {traits}", 100, subsequent_indent=" " * 8), end="\n\n")
     if facts["traits"]["is_simulator"]:
-        raise ArgumentError("Oclgrind cannot hold commands back, or take threads, as the checks do.")
+        raise ArgumentError("The checks hold commands back and use threads. Oclgrind cannot.")
     failures = {}
     for name in CHECKS:
         print(f"{name:28}", end="", flush=True)

@@ -63,6 +63,8 @@ class _Worker:
         # A fork ends with no exit handlers, and a worker is often killed once its result has come.
         self._report_before(os, "_exit")
         self._report_before(multiprocessing.connection.Connection, "_send_bytes")
+        if sys.platform == "win32":
+            self._report_before(multiprocessing.connection.PipeConnection, "_send_bytes")
 
     def _report_before(self, holder: Any, name: str) -> None:
         original = getattr(holder, name)

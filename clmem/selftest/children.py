@@ -32,7 +32,7 @@ def run_child(arguments: Sequence[str], timeout: float) -> Outcome:
     """Start Python with arguments that lead to `run_as_child`."""
     # Not pipes, which a process that is stuck in a driver would keep open even when killed.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        command = [sys.executable, "-u", "-X", "utf8", *arguments]
+        command = [sys.executable, "-u", *arguments]
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
         try:
             status = child.wait(timeout)
@@ -45,7 +45,8 @@ def run_child(arguments: Sequence[str], timeout: float) -> Outcome:
         ended_at, texts = time.time(), []
         for file in (out, err):
             file.seek(0)
-            texts.append(file.read().decode(errors="replace").replace("\r\n", "\n"))
+            # As ASCII, which can be printed wherever the report goes.
+            texts.append(file.read().decode("ascii", "backslashreplace").replace("\r\n", "\n"))
     output, _, after = texts[0].partition(_RETURNED)
     seconds = ended_at - float(after.split()[0]) if after else 0
     return Outcome(_problem(status, bool(after), texts[1], timeout), output, texts[1], seconds)

@@ -1,5 +1,6 @@
 """``clmem run --track`` and ``--timeline`` show an unchanged program's memory and time."""
 
+import sys
 import textwrap
 
 import pytest
@@ -188,7 +189,11 @@ def test_only_a_program_that_ends_well_waits_for_its_commands(run, tmp_path, end
         (["--timeline", "script.py"], "--timeline names the script itself"),
         (["--timeline", "other.py"], "--timeline would overwrite 'other.py'"),
         (["--timeline", ""], "Cannot record to ''"),
-        (["--timeline", "/dev/stdout"], "must be a file, not a pipe"),
+        pytest.param(
+            ["--timeline", "/dev/stdout"],
+            "must be a file, not a pipe",
+            marks=pytest.mark.skipif(sys.platform == "win32", reason="Windows has no /dev/stdout"),
+        ),
         (["--timeline", "t", "--record", "./t"], "name one file"),
         (["--timeline", "missing/t.json"], "Cannot record to 'missing/t.json'"),
     ],

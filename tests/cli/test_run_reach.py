@@ -81,6 +81,8 @@ def test_arrays_only_leaves_plain_buffers_in_workers_too(run):
 
 @pytest.mark.parametrize("kind", WORKERS)
 def test_an_overrun_in_a_worker_fails_the_run(run, kind):
+    if "fork" in WORKERS[kind] and not hasattr(os, "fork"):
+        pytest.skip("The system cannot fork.")
     result = run(WORKERS[kind].format(1000), "--check")
     assert result.returncode == 1, result.stderr
     assert result.stderr.count("OutOfBoundsError") == 1

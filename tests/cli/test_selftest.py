@@ -19,7 +19,7 @@ NO_TRACKING = """
         def enqueue(*arguments):
             *start, count, events, event = arguments
             named = (ctypes.c_size_t * count).from_address(events) if count else ()
-            kept = [x for x in named if cl.Event.from_int_ptr(x).command_type == cl.command_type.USER]
+            kept = [x for x in named if cl.Event.from_int_ptr(x).command_queue is None]
             array = (ctypes.c_size_t * len(kept))(*kept)
             return REAL[name](*start, len(kept), ctypes.addressof(array) if kept else 0, event)
         return enqueue
@@ -81,7 +81,7 @@ def test_a_device_that_cannot_be_opened_is_the_whole_report(run_with, monkeypatc
 @pytest.mark.parametrize("timeout", ["0", "-1", "nan", "inf"])
 def test_a_bad_timeout_is_refused(capsys, timeout):
     assert main(["selftest", f"--timeout={timeout}"]) == 1
-    assert "positive number of seconds" in capsys.readouterr().err
+    assert "must be seconds, more than 0" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,8 @@ def test_a_bad_timeout_is_refused(capsys, timeout):
         ("returns(); time.sleep(60)", "HUNG at exit: stopped after 3 s"),
         ("returns(); os._exit(3)", "CRASHED at exit: status 3"),
         ("os._exit(0)", "CRASHED: status 0"),
-        ("raise KeyError('é')", "FAILED: KeyError: 'é'"),
+        ("raise KeyError('k')", "FAILED: KeyError: 'k'"),
+        (r"os.write(2, b'OSError: \xff'); sys.exit(1)", r"FAILED: OSError: \xff"),
         ("print('A driver may print.', file=sys.stderr); returns()", None),
     ],
 )

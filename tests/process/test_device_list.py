@@ -6,7 +6,7 @@ import pyopencl as cl
 import pytest
 
 import clmem
-from clmem.devices import choice, devices_to_share, find_device, listing
+from clmem.devices import choice, devices_to_share, find_device, listing, runtimes
 
 from .conftest import needs_pocl, run
 
@@ -40,6 +40,7 @@ def machine(monkeypatch):
 
         platforms = [Loaded(*devices[0].platform, devices) for devices in drivers]
         monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
+        monkeypatch.setattr(runtimes, "cpu_extra_platforms", list)
         monkeypatch.setattr(listing, "_works", lambda platform: platform.name not in broken)
         monkeypatch.setattr(choice, "_problem", lambda device: None)
         monkeypatch.setattr(choice, "_chosen", {})

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import gc
 import itertools
-import os
 import random
 import signal
 import threading
@@ -52,7 +51,7 @@ def test_ctrl_c_ends_every_kind_of_wait():
             partial(pool.host.empty, MiB, np.uint8),
         ):
             with pytest.raises(KeyboardInterrupt):
-                threading.Timer(0.08, os.kill, (os.getpid(), signal.SIGINT)).start()
+                threading.Timer(0.08, signal.raise_signal, [signal.SIGINT]).start()
                 wait()
         open_gate(gate)
         np.testing.assert_array_equal(buffer.read(), DATA)
@@ -307,7 +306,7 @@ def test_ctrl_c_ends_a_wait_for_memory_to_be_pinned():
         mapped = REAL["clEnqueueMapBuffer"](
             *arguments[:6], 1, ctypes.addressof(wait_list), *arguments[8:]
         )
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         return mapped
 
     with intercept(clEnqueueMapBuffer=held_back), must_not_wait_for(gate):

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import signal
 import threading
 from concurrent import futures
@@ -26,7 +25,7 @@ def assert_works(pool, count):
 
 
 def press_ctrl_c_soon():
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
 
 
 @sizes

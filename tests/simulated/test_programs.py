@@ -101,7 +101,9 @@ def test_failed_commands_hang_nothing_and_their_results_are_never_read(kind, set
             run_program(FailingModel(world, **settings, **SETUPS[setup]), seed, without=UNSEEN)
 
 
-@pytest.mark.parametrize("settings", [{}, {"limit": 24 * KiB, "spill": True}], ids=["plain", "spill"])
+@pytest.mark.parametrize(
+    "settings", [{}, {"limit": 24 * KiB, "spill": True}], ids=["plain", "spill"]
+)
 def test_programs_hold_no_event_beyond_its_queue_and_pin_no_device_memory(settings):
     for seed in range(6 * EFFORT):
         with World(OTHER, seed) as world:

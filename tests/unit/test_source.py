@@ -1,7 +1,9 @@
 """Kernel files as people save them, compiled by a real driver."""
 
 import codecs
+import contextlib
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -288,6 +290,7 @@ def test_the_working_directory_comes_last_for_a_file(tmp_path, monkeypatch, save
     assert answer(main, ["-I", save("searched/value.h", VALUE).parent]) == 42
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows deletes no working directory")
 def test_a_file_needs_no_working_directory(tmp_path, monkeypatch, save):
     header, main = save("value.h", VALUE), save("main.cl", '#include "value.h"')
     (tmp_path / "gone").mkdir()
@@ -319,7 +322,10 @@ def test_a_header_is_also_looked_for_beside_the_includers_includer(save, answer)
 def test_links_keep_pragma_once_and_their_own_neighbours(save, answer):
     real = save("real/once.h", "#pragma once\nenum { ONCE = 40 };")
     folder = real.parent.parent
-    (folder / "alias").symlink_to(real.parent)
+    with contextlib.suppress(OSError):
+        (folder / "alias").symlink_to(real.parent, target_is_directory=True)
+    if not (folder / "alias").is_dir():
+        pytest.skip("Windows lets only some users make links, and Wine makes none")
     (folder / "alias.h").symlink_to(real)
     (folder / "outer.h").symlink_to(save("real/outer.h", '#include "two.h"'))
     save("two.h", "#define VALUE ONCE + 2")
