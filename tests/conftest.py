@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 
 import pyopencl as cl
+import pyopencl.characterize
 import pytest
 
 import clmem
@@ -133,11 +134,7 @@ def pool(make_pool):
 
 @pytest.fixture
 def needs_svm(pool):
-    try:
-        capabilities = pool.queue.device.svm_capabilities
-    except cl.Error:
-        capabilities = 0
-    if not capabilities:
+    if not cl.characterize.has_coarse_grain_buffer_svm(pool.device):
         pytest.skip("The device has no SVM.")
 
 

@@ -93,10 +93,8 @@ def reuse_across_queues() -> None:
 
 def views_and_copies() -> None:
     with Pool(check=False) as pool, Pool(pool.queue, check=False) as second:
-        add_from, other = (
-            pool.build(kernel_path("selftest")).add_from,
-            cl.CommandQueue(pool.context),
-        )
+        add_from = pool.build(kernel_path("selftest")).add_from
+        other = cl.CommandQueue(pool.context)
         expected = ramp(128 * 256).reshape(128, 256)
         grid = pool.upload(expected)
         # 64 elements each: aligned, not aligned, at the very end, a tile, a column, and backwards.

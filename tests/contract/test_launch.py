@@ -227,9 +227,7 @@ def test_host_memory_behind_a_pyopencl_buffer_lives_until_the_kernel_ends(pool, 
     assert eventually(lambda: alive() is None)
 
 
-def test_svm_lives_until_the_kernel_ends(pool, make_gate):
-    if not cl.characterize.has_coarse_grain_buffer_svm(pool.queue.device):
-        pytest.skip("the device has no shared virtual memory")
+def test_svm_lives_until_the_kernel_ends(pool, make_gate, needs_svm):
     array, y, gate = cl.csvm_empty(pool.context, N, np.int32), pool.empty(N, "i4"), make_gate()
     alive = weakref.ref(array)
     pool.run(built(pool.context).set, N, cl.SVM(array), 7, wait_for=[gate])

@@ -1,7 +1,7 @@
 # Waits that leave the GIL free, and that Ctrl-C can interrupt. Call them with no lock held.
 #
-# The driver's own wait allows no signal through, and on NVIDIA it also waits for other queues. Where
-# a driver needs that wait, another thread makes it.
+# The driver's own wait allows no signal through, and on NVIDIA it also waits for other queues.
+# Where a driver needs that wait, another thread makes it.
 
 # A small round on a GPU ends within this time, sooner than the GIL could change hands.
 cdef double GIL_HELD_SECONDS = 60e-6
