@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 from pathlib import Path
 
 import pyopencl as cl
+import pytest
 
 from clmem.pool import engine_of
 
@@ -55,6 +57,12 @@ def makes_sub_buffers(pool):
 def traffic(pool):
     """Return the bytes that were copied to the host to make room, and those copied back."""
     return engine_of(pool).state.spill_traffic()
+
+
+def require_dask_clusters():
+    pytest.importorskip("distributed")
+    if sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        pytest.skip("Under Wine, Dask never ends calibrating its clock")
 
 
 def python(*arguments, timeout=90, env=None, cwd=None):

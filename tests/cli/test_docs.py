@@ -6,7 +6,7 @@ import pytest
 
 import clmem
 
-from ..support import ROOT, python
+from ..support import ROOT, python, require_dask_clusters
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
@@ -19,6 +19,8 @@ def with_code():
 @pytest.mark.parametrize("page", with_code(), ids=lambda page: page.name)
 def test_a_page_s_code_runs_and_prints_what_it_shows(page, tmp_path):
     blocks = CODE.findall(page.read_text("utf-8"))
+    if any("distributed" in code for code, _ in blocks):
+        require_dask_clusters()
     script = tmp_path / "page.py"
     script.write_text("\n".join(code for code, _ in blocks), "utf-8")
     result = python(script, cwd=tmp_path)

@@ -115,7 +115,8 @@ def test_a_source_is_built_again_only_once(pool, build):
 def test_a_kernel_whose_header_is_gone_still_runs(pool, tmp_path):
     (header := tmp_path / "value.h").write_text("#define VALUE 7")
     source = '#include "value.h"\nkernel void put(global int *y) { *y = VALUE; }'
-    program = cl.Program(pool.context, source).build(["-I", str(tmp_path)], cache_dir=False)
+    folder = f'"{tmp_path}"' if " " in str(tmp_path) else str(tmp_path)
+    program = cl.Program(pool.context, source).build(["-I", folder], cache_dir=False)
     header.unlink()
     y = pool.zeros(1, np.int32)
     pool.run(program.put, 1, y)

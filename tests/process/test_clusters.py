@@ -8,7 +8,7 @@ import pytest
 
 import clmem
 
-from ..support import ROOT, python
+from ..support import ROOT, python, require_dask_clusters
 from .conftest import IMPORT_PATH, needs_pocl, run
 
 CLUSTER = """
@@ -84,7 +84,8 @@ def test_workers_are_spread_over_the_devices_as_they_come_and_go(dask, two_devic
     assert run(CLUSTER, {**two_devices, "DASK_LOGGING__DISTRIBUTED": "critical"}) == "passed"
 
 
-def test_the_map_blocks_example_runs(dask):
+def test_the_map_blocks_example_runs():
+    require_dask_clusters()
     result = python(ROOT / "examples/dask_blocks.py")
     assert (result.returncode, result.stdout) == (0, "16 blocks: all correct\n"), result.stderr
 
