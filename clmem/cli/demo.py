@@ -122,9 +122,11 @@ def main(args: argparse.Namespace) -> int:
             _with_pyopencl(pool, pooled=False),
             _with_pyopencl(pool, pooled=True),
         ]
+        # The first in a round finds the caches cold and the driver's threads asleep.
+        orders = itertools.cycle(itertools.permutations(contenders))
         for done, (points, index, scale) in enumerate(_workload(), 1):
             expected = points.take(index, axis=0) * np.float32(scale) + points
-            for contender in contenders:
+            for contender in next(orders):
                 started = time.perf_counter()
                 result = contender.step(points, index, scale)
                 contender.seconds += time.perf_counter() - started

@@ -10,7 +10,7 @@ cdef enum:
     MOST_WAIT_THREADS = 32
 
 # A thread ends when it has had no work for this long.
-cdef double WAIT_THREAD_IDLE_SECONDS = 0.2
+cdef double WAIT_THREAD_IDLE_SECONDS = 2.0
 
 cdef struct WaitThread:
     Signal *has_work
