@@ -41,6 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(all_cases(False)), help="groups to run")
     parser.add_argument("--rounds", type=int, default=21, help="samples of each contender")
+    parser.add_argument("--seconds", type=float, default=0.02, help="of each sample")
     parser.add_argument("--tiny", action="store_true", help="only show that everything runs")
     parser.add_argument("--json", type=Path, metavar="PATH", help="also write the results here")
     args = parser.parse_args()
@@ -63,7 +64,7 @@ def main() -> None:
         for make in makers if not args.only or group in args.only else ():
             rounds = 2 if args.tiny else min(args.rounds, 5) if group == "traces" else args.rounds
             with clmem.Pool(queue, check=False) as pool:
-                result = measure(make(pool, program), rounds, 0 if args.tiny else 0.02)
+                result = measure(make(pool, program), rounds, 0 if args.tiny else args.seconds)
             report["results"].append(result)
             print("", *table_rows(result), sep="\n", flush=True)
             if args.json:
