@@ -20,6 +20,7 @@ cdef class EventWaiter:
     """One wait for one event, taken a slice of time after another."""
 
     cdef Event event
+    cdef Traits *traits
     cdef Signal *signal
     cdef bint has_callback
     cdef bint has_ended
@@ -39,6 +40,9 @@ cdef class EventWaiter:
             self.watch()
             leave_driver()
         PyErr_CheckSignals()
+        # Those that were in the driver when this wait began may have left, or be stuck.
+        if self.traits.wait_does_work and self.driver_wait is None and not self.has_ended:
+            self.driver_wait = wait_in_driver(self.event.event, self.traits, self.signal)
 
     cdef void watch(self) noexcept nogil:
         cdef double now = perf_counter(), deadline = now + SLICE_SECONDS
@@ -65,8 +69,9 @@ cdef class EventWaiter:
 cdef EventWaiter new_waiter(cl_event event, Traits *traits):
     cdef EventWaiter waiter = EventWaiter.__new__(EventWaiter)
     waiter.event, waiter.signal = retain_event(event, traits), take_signal()
-    waiter.started = perf_counter()
-    if traits.wait_does_work:
+    waiter.traits, waiter.started = traits, perf_counter()
+    # One thread in the driver is enough to do its work, and more only cost their hand-overs.
+    if traits.wait_does_work and not count_busy_wait_threads():
         waiter.driver_wait = wait_in_driver(event, traits, waiter.signal)
     # A callback would wake the caller while that thread still has the processor, which is slower.
     if traits.uses_callbacks and waiter.driver_wait is None:
