@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-import math
 import platform
 import sys
 import textwrap
@@ -42,6 +41,7 @@ child_main(sys.argv[1], float(sys.argv[2]))
 """
 _DEVICE = "device"
 _MOST_ERROR_LINES = 30
+_LONGEST_TIMEOUT = 3600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """This process makes no OpenCL call, so that no driver can keep it from reporting."""
-    if not 0 < args.timeout < math.inf:
-        raise ArgumentError(f"--timeout must be seconds, more than 0, not {args.timeout:g}.")
+    if not 0 < args.timeout <= _LONGEST_TIMEOUT:
+        raise ArgumentError(
+            f"--timeout must be seconds, more than 0 and up to {_LONGEST_TIMEOUT}, "
+            f"not {args.timeout:g}."
+        )
     print(
         f"clmem {__version__}, pyopencl {cl.VERSION_TEXT}, NumPy {np.__version__}, "
         f"Python {platform.python_version()}, {platform.platform()}",
@@ -68,7 +71,8 @@ def main(args: argparse.Namespace) -> int:
     found = _run(_DEVICE, args.timeout)
     if not (described := [line for line in found.output.splitlines() if line.startswith('{"')]):
         print(f"Opening a device: {found.problem}")
-        _show_errors({"Opening a device": found})
+        if "DeviceError" not in str(found.problem):  # That one says it all.
+            _show_errors({"Opening a device": found})
         return 1
     facts = json.loads(described[-1])
     traits = ", ".join(f"{name}={value}" for name, value in facts["traits"].items())
@@ -96,6 +100,8 @@ def _show_errors(failures: dict[str, Outcome]) -> None:
     for name, outcome in failures.items():
         if lines := outcome.errors.strip().splitlines()[-_MOST_ERROR_LINES:]:
             print(f"\n{name}:", *lines, sep="\n    ")
+    if any(str(outcome.problem).startswith("HUNG") for outcome in failures.values()):
+        print("\nIf this machine may only be slow, try a longer --timeout.")
 
 
 def _describe_device() -> None:

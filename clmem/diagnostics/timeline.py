@@ -44,7 +44,7 @@ class Timeline(Recording):
         if device_key not in self._traits:
             self._traits[device_key] = traits_of(queue.device)
             worker.start()  # The program may have no pool.
-        profiled = profiled_event(event, queue, self._traits[device_key].events_need_queue)
+        profiled = profiled_event(event, queue, self._traits[device_key])
         self._commands.rows.append((profiled, False, device_key, label, enqueued_at))
 
     def _is_waiting(self) -> bool:

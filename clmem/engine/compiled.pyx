@@ -20,7 +20,6 @@ from cpython.pythread cimport (
     PyThread_free_lock,
     PyThread_get_thread_ident,
     PyThread_release_lock,
-    PyThread_start_new_thread,
     PyThread_type_lock,
 )
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT, PyTypeObject
@@ -90,6 +89,7 @@ include "driver/calls.pxi"
 include "driver/references.pxi"
 include "driver/shared_events.pxi"
 include "driver/wait_threads.pxi"
+include "driver/resets.pxi"
 include "driver/profiling.pxi"
 include "driver/compiler.pxi"
 include "driver/foreign_queues.pxi"
@@ -107,7 +107,7 @@ include "order/queues.pxi"
 include "order/gates.pxi"
 include "order/uses.pxi"
 include "order/retirement.pxi"
-include "order/resets.pxi"
+include "order/lost_commands.pxi"
 include "order/tracker.pxi"
 include "order/waiting.pxi"
 include "order/own_queues.pxi"

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -70,7 +71,12 @@ def run_as_child(check: Callable[[], object], timeout: float) -> None:
     """What the check returns stays alive until the interpreter shuts down."""
     faulthandler.enable()
     faulthandler.dump_traceback_later(timeout * 0.8)
+    thread_errors: list[threading.ExceptHookArgs] = []
+    threading.excepthook = thread_errors.append
     # On `sys`, because a daemon thread's frames would keep a module's globals from being freed.
     sys.survivors = check()  # type: ignore[attr-defined]
+    threading.excepthook = threading.__excepthook__
+    if thread_errors and thread_errors[0].exc_value:
+        raise thread_errors[0].exc_value
     faulthandler.cancel_dump_traceback_later()
     print(f"{_RETURNED}{time.time()}", flush=True)

@@ -71,6 +71,15 @@ def test_a_crash_is_one_line_s_result_and_the_others_still_run(run_with):
     assert status == 1 and "in run_as_child" in output
 
 
+def test_an_error_in_a_check_s_thread_fails_it(run_with):
+    code = """
+        import clmem
+        clmem.Pool.finish = lambda pool: {}["finish"]
+    """
+    status, output = run_with(code, ["exit with threads at work"], "--timeout", "90")
+    assert status == 1 and "exit with threads at work   FAILED: KeyError: 'finish'" in output
+
+
 def test_a_device_that_cannot_be_opened_is_the_whole_report(run_with, monkeypatch):
     monkeypatch.setenv("PYOPENCL_CTX", "no such driver")
     status, output = run_with("", ["spilling"])
@@ -78,7 +87,7 @@ def test_a_device_that_cannot_be_opened_is_the_whole_report(run_with, monkeypatc
     assert "Opening a device: FAILED: DeviceError: PYOPENCL_CTX='no such driver'" in output
 
 
-@pytest.mark.parametrize("timeout", ["0", "-1", "nan", "inf"])
+@pytest.mark.parametrize("timeout", ["0", "-1", "nan", "inf", "1e300"])
 def test_a_bad_timeout_is_refused(capsys, timeout):
     assert main(["selftest", f"--timeout={timeout}"]) == 1
     assert "must be seconds, more than 0" in capsys.readouterr().err

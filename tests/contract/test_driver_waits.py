@@ -9,7 +9,11 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+import clmem
+from clmem.pool import engine_of
+
 from ..conftest import change_traits
+from ..isolated import isolated
 from ..support import eventually, has_ended, open_gate
 from ..survival import start
 from ..table import REAL, intercept
@@ -92,3 +96,25 @@ def test_the_caller_does_not_wait_for_a_thread_that_the_driver_keeps(held_back):
     with intercept(clWaitForEvents=wait):
         assert buffer.read().tolist() == [7] * 4
         may_return.set()
+
+
+def test_a_kernel_s_large_array_fits_on_the_stack_of_a_thread_that_waits(pool, request):
+    if not engine_of(pool).traits.wait_does_work:
+        pytest.skip("This driver runs no kernel on a thread that waits.")
+    run_with_large_array(request)
+
+
+@isolated
+def run_with_large_array():
+    threading.stack_size(256 << 10)
+    source = """
+    kernel void last(global int *y, int count) {
+        volatile int values[100000];
+        for (int i = 0; i < count; i++) values[i] = i;
+        y[get_global_id(0)] = values[count - 1];
+    }"""
+    with clmem.Pool(check=False) as pool:
+        y = pool.zeros(256, np.int32)
+        for _ in range(5):
+            pool.build(source).last(256, y, 100_000, local_size=1)
+            assert (y.read() == 99_999).all()

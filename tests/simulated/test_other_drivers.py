@@ -9,7 +9,9 @@ import pyopencl as cl
 import pytest
 
 import clmem
+from clmem.diagnostics.timeline import Timeline
 from clmem.engine import wait_for_foreign
+from clmem.pool import engine_of
 
 from ..clocks import PacedClock, using
 from ..support import MiB, eventually, open_gate
@@ -94,6 +96,41 @@ def test_a_reset_ends_the_waits_for_pinning_and_for_another_context_s_array(worl
             pool.host.empty(N, np.int32)
         with pytest.raises(clmem.DeviceError, match="reset of the device"):
             wait_for_foreign(world.queue(), [], world.traits)
+
+
+def test_a_reset_ends_the_wait_for_an_array_s_event_on_another_queue(world):
+    queue, world.is_reset = world.queue(), True
+    lost = world.enqueue("marker", queue)
+    queue.flush()
+    world.is_reset = False
+    with pytest.raises(clmem.DeviceError, match="reset of the device"):
+        start(wait_for_foreign, world.queue(), [lost], world.traits).result(30)
+
+
+@pytest.mark.filterwarnings("ignore:The timeline has no times")
+def test_a_timeline_closes_after_a_reset(world, tmp_path):
+    with world.pool(check=False) as pool:
+        x = pool.upload(RAMP)
+        x.read()
+
+        def record():
+            with Timeline(tmp_path / "timeline.json").following(engine_of(pool)):
+                world.is_reset = True
+                for _ in range(200):
+                    world.program.add(N, x, 1)
+
+        start(record).result(30)
+        assert (tmp_path / "timeline.json").read_text().count('"add"') == 200
+
+
+def test_a_request_does_not_wait_for_ever_for_a_loan_that_ended_in_a_reset(world):
+    with world.pool(limit=4 * N, spill=True, check=False) as pool:
+        x = pool.upload(RAMP)
+        x.read()
+        world.is_reset = True
+        with x.borrow():
+            pass
+        assert isinstance(start(pool.zeros, N, np.int32).exception(30), clmem.Error)
 
 
 def test_a_command_that_is_held_back_is_not_lost_before_it_reaches_the_device(world):

@@ -90,7 +90,7 @@ cpdef note_array_event(array, list awaited, event, list keep):
     cdef Py_ssize_t index
     for earlier in awaited:
         # Dropping pyopencl's event of an unfinished host transfer would wait for it.
-        if type(earlier) is not PyopenclEvent:
+        if type(earlier) is not PyopenclEvent and type(earlier) is not HoldingEvent:
             keep.append(earlier)
         for index in range(len(events)):
             if events[index] is earlier:

@@ -36,7 +36,7 @@ cdef Event gate_of(PoolState state, cl_event event, str caller):
         code = api.Flush(queue)
         # Intel disowns a queue that the user has dropped, but dropping it has flushed it.
         check(0 if code == INVALID_QUEUE else code, "clFlush")
-    # The queue of a completed event may be gone, so nothing may wait for one where that matters.
+    # A completed event's queue may be gone. With `events_need_queue`, never wait for such a gate.
     cdef Event gate = adopt_event(new_event(queue, &state.traits), event)
     gate.queue, gate.is_user_event = queue, status > 0 and queue == NULL
     if gate.is_user_event:

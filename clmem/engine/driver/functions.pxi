@@ -13,6 +13,8 @@ ctypedef void *cl_event
 
 cdef enum:
     COMPLETE = 0
+    RUNNING = 1
+    SUBMITTED = 2
     READ_WRITE = 1
     MAP_READ_AND_WRITE = 3
     QUEUE_OUT_OF_ORDER = 1

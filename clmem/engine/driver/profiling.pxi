@@ -16,7 +16,9 @@ cdef class ProfiledEvent:
     cdef readonly cl_flags queue_properties
 
     def status(self):
-        return 0 if self.event.event == NULL else status_or_refusal(self.event.event)
+        if self.event.event == NULL:
+            return 0
+        return status_despite_reset(self.event, status_or_refusal(self.event.event))
 
     def time(self, cl_uint query):
         """Return the device's time in ns, or 0."""
@@ -34,10 +36,12 @@ cdef class ProfiledEvent:
             api.Flush(queue)
 
 
-cdef ProfiledEvent new_profiled_event(cl_event event, cl_queue queue, bint holds_queue):
+cdef ProfiledEvent new_profiled_event(
+    cl_event event, cl_queue queue, bint holds_queue, bint hides_resets
+):
     cdef ProfiledEvent made = ProfiledEvent.__new__(ProfiledEvent)
     made.event, made.queue = Event.__new__(Event), <size_t>queue
-    made.queue_properties = QUEUE_PROFILING
+    made.queue_properties, made.event.hides_resets = QUEUE_PROFILING, hides_resets
     if holds_queue and not api.RetainCommandQueue(queue):
         made.event.held_queue = HeldQueue.__new__(HeldQueue)
         made.event.held_queue.queue = queue
@@ -48,6 +52,8 @@ cdef ProfiledEvent new_profiled_event(cl_event event, cl_queue queue, bint holds
     return made
 
 
-def profiled_event(event, queue, bint holds_queue):
+def profiled_event(event, queue, traits):
     """Return one for a command that other code has enqueued through pyopencl."""
-    return new_profiled_event(address_of(event), address_of(queue), holds_queue)
+    return new_profiled_event(
+        address_of(event), address_of(queue), traits.events_need_queue, traits.hides_resets
+    )

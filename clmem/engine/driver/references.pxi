@@ -74,6 +74,10 @@ cdef class Event:
     cdef cl_event event
     # See `Traits.events_need_queue`.
     cdef HeldQueue held_queue
+    # For `status_despite_reset`. The last is None or a DriverWait.
+    cdef bint hides_resets
+    cdef double on_device_since
+    cdef object driver_wait
     # Of a gate that was unfinished when it was named: its queue, or whether the host is to end it.
     cdef cl_queue queue
     cdef bint is_user_event
@@ -96,6 +100,7 @@ cdef void *owner_of(cl_event event, int query) except? NULL:
 cdef Event new_event(cl_queue queue, Traits *traits):
     """Return an owner for an event of `queue`, which is NULL for a user event."""
     cdef Event owner = Event.__new__(Event)
+    owner.hides_resets = traits.hides_resets
     if traits.events_need_queue and queue != NULL:
         owner.held_queue = hold_queue(queue)
     return owner

@@ -3,8 +3,9 @@
 # They run no Python and need no GIL, so that the interpreter can end while one is stuck behind a
 # user event. All pools share them.
 
-cdef extern from "pythread.h":
-    unsigned long PYTHREAD_INVALID_THREAD_ID
+cdef extern from "driver/portable.h" nogil:
+    ctypedef size_t ThreadResult "clmem_thread_result"
+    bint start_thread "clmem_start_thread" (ThreadResult (*)(void *) noexcept nogil, void *)
 
 cdef enum:
     MOST_WAIT_THREADS = 32
@@ -27,7 +28,7 @@ cdef WaitThread wait_threads[MOST_WAIT_THREADS]
 cdef PyThread_type_lock wait_threads_guard = PyThread_allocate_lock()
 
 
-cdef void serve_waits(void *argument) noexcept nogil:
+cdef ThreadResult serve_waits(void *argument) noexcept nogil:
     cdef WaitThread *thread = <WaitThread *>argument
     cdef bint has_work = True, is_woken = True
     while has_work or is_woken:
@@ -38,14 +39,19 @@ cdef void serve_waits(void *argument) noexcept nogil:
         PyThread_release_lock(wait_threads_guard)
         if has_work:
             end_wait(thread, api.WaitForEvents(1, &thread.event))
+    return 0
+
+
+cdef void release_waited(cl_event event, cl_queue queue) noexcept nogil:
+    api.ReleaseEvent(event)
+    if queue != NULL:
+        api.ReleaseCommandQueue(queue)
 
 
 cdef void end_wait(WaitThread *thread, cl_int code) noexcept nogil:
     enter_driver()
     if not is_finalizing():
-        api.ReleaseEvent(thread.event)
-        if thread.queue != NULL:
-            api.ReleaseCommandQueue(thread.queue)
+        release_waited(thread.event, thread.queue)
     leave_driver()
     PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
     cdef Signal *on_return = NULL
@@ -65,10 +71,7 @@ cdef WaitThread *free_wait_thread() except? NULL:
         if thread.event == NULL:
             if thread.has_work == NULL:
                 thread.has_work = new_signal()
-            thread.is_started = thread.is_started or (
-                <unsigned long>PyThread_start_new_thread(serve_waits, thread)
-                != PYTHREAD_INVALID_THREAD_ID
-            )
+            thread.is_started = thread.is_started or start_thread(serve_waits, thread)
             return thread if thread.is_started else NULL
     return NULL
 
@@ -105,23 +108,29 @@ cdef class DriverWait:
         return code
 
 
-cdef DriverWait wait_in_driver(cl_event event, Traits *traits, Signal *on_return):
-    """Start a wait, and return it, or None if no thread can be had."""
+cdef DriverWait wait_in_driver(Event event, Signal *on_return):
+    """Start a wait, and return it, or None if the system or the driver refuses."""
     cdef DriverWait started = DriverWait.__new__(DriverWait)
-    cdef Event owner = retain_event(event, traits)
-    cdef WaitThread *thread
+    cdef cl_event target = event.event
+    cdef cl_queue queue = NULL if event.held_queue is None else event.held_queue.queue
+    cdef WaitThread *thread = NULL
+    if api.RetainEvent(target):
+        return None
+    if queue != NULL and api.RetainCommandQueue(queue):
+        release_waited(target, NULL)
+        return None
     PyThread_acquire_lock(wait_threads_guard, WAIT_LOCK)
     try:
         thread = free_wait_thread()
-        if thread == NULL:
-            return None
-        started.thread, started.code = thread, 1
-        thread.code, thread.on_return, thread.queue = &started.code, on_return, NULL
-        # The references are the thread's from here on.
-        thread.event, owner.event = event, NULL
-        if owner.held_queue is not None:
-            thread.queue, owner.held_queue.queue = owner.held_queue.queue, NULL
+        if thread != NULL:
+            started.thread, started.code = thread, 1
+            thread.event, thread.queue = target, queue
+            thread.code, thread.on_return = &started.code, on_return
     finally:
         PyThread_release_lock(wait_threads_guard)
+        if thread == NULL:
+            release_waited(target, queue)
+    if thread == NULL:
+        return None
     set_signal(thread.has_work)
     return started

@@ -32,7 +32,7 @@ cdef class Chunk:
 
     cdef Event map(self, cl_context context, int64_t size, Traits *traits):
         """Start to pin, and return the event after which `address` is valid."""
-        cdef Event mapped = Event.__new__(Event)
+        cdef Event mapped = new_event(self.queue.queue, traits)
         cdef cl_queue queue = self.queue.queue
         cdef cl_int code = 0
         cdef Memory memory = create_buffer(context, READ_WRITE | traits.pinning_flags, size)

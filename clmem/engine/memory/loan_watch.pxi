@@ -8,7 +8,8 @@ cdef cl_int status_of_all(list markers) except? -1:
     cdef Event marker
     cdef cl_int status
     for marker in markers:
-        status = status_of(marker.event) or synchronize(1, &marker.event)
+        status = status_despite_reset(marker, status_of(marker.event))
+        status = status or synchronize(1, &marker.event)
         if status:
             return status
     return 0

@@ -114,8 +114,9 @@ cdef class Queue:
     # Its record of progress: the command that was seen to be next, and when by the `clock`.
     cdef Command awaited
     cdef double awaited_since
-    # The wait that would show a reset, or None.
+    # None, or the wait that would show a reset and the commands that it would have lost.
     cdef DriverWait driver_wait
+    cdef list suspects
 
     # Released blocks that were meant for this queue: those that are busy on it alone, which it
     # can take at no cost, and those that it would have to wait for.
@@ -213,7 +214,7 @@ cdef class Queue:
         """This may block, so not under the lock."""
         cdef HeldQueue held = self.held
         self.queue, self.held = NULL, None
-        self.last_marker = self.awaited = self.driver_wait = None
+        self.last_marker = self.awaited = self.driver_wait = self.suspects = None
         if self.grace and held is not None and not self.in_order:
             with nogil:
                 sleep(self.grace)

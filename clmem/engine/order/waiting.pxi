@@ -9,8 +9,9 @@ cdef double GIL_HELD_SECONDS = 60e-6
 cdef double SPIN_SECONDS = 0.002
 # How often a long wait looks for signals, and for a failure that its event does not show.
 cdef double SLICE_SECONDS = 0.03
-# How often it looks at its event while another thread waits in the driver, where later commands
-# may keep that one. A sleep that ends before the system's next tick costs more to set up.
+# A thread that waits in the driver may be late to return, if it has begun to run later commands. So
+# the caller also polls, at this pace. Any faster, and each sleep would have to reset the system's
+# timer, which a short wait feels.
 cdef double DRIVER_WAIT_LOOK_SECONDS = 0.005
 
 
@@ -40,9 +41,9 @@ cdef class EventWaiter:
             self.watch()
             leave_driver()
         PyErr_CheckSignals()
-        # Those that were in the driver when this wait began may have left, or be stuck.
+        # A long wait gets a thread in the driver even if `new_waiter` found another one there.
         if self.traits.wait_does_work and self.driver_wait is None and not self.has_ended:
-            self.driver_wait = wait_in_driver(self.event.event, self.traits, self.signal)
+            self.driver_wait = wait_in_driver(self.event, self.signal)
 
     cdef void watch(self) noexcept nogil:
         cdef double now = perf_counter(), deadline = now + SLICE_SECONDS
@@ -72,7 +73,7 @@ cdef EventWaiter new_waiter(cl_event event, Traits *traits):
     waiter.traits, waiter.started = traits, perf_counter()
     # One thread in the driver is enough to do its work, and more only cost their hand-overs.
     if traits.wait_does_work and not count_busy_wait_threads():
-        waiter.driver_wait = wait_in_driver(event, traits, waiter.signal)
+        waiter.driver_wait = wait_in_driver(waiter.event, waiter.signal)
     # A callback would wake the caller while that thread still has the processor, which is slower.
     if traits.uses_callbacks and waiter.driver_wait is None:
         waiter.has_callback = not set_callback(event, waiter.signal)
@@ -81,21 +82,17 @@ cdef EventWaiter new_waiter(cl_event event, Traits *traits):
     return waiter
 
 
-cdef cl_int wait_untracked(cl_event event, Traits *traits, others=()) except? -1:
-    """Wait for a flushed event that is no command's, and for the pyopencl events `others`.
+cdef cl_int wait_untracked(list events, Traits *traits) except? -1:
+    """Wait for flushed events that are no tracked command's. The first must have its queue.
 
     Return 0, or a negative status as soon as any has failed.
     """
-    cdef EventWaiter waiter = new_waiter(event, traits)
+    cdef Event event, first = events[0]
+    cdef EventWaiter waiter = new_waiter(first.event, traits)
     while True:
-        statuses = [status_of(event), *[status_of(address_of(other)) for other in others]]
+        statuses = [status_despite_reset(event, status_of(event.event)) for event in events]
         if min(statuses) < 0 or not any(statuses):
-            return min(statuses) or synchronize(1, &event)
-        if waiter.driver_wait is not None:
-            if traits.hides_resets and waiter.driver_wait.answer() == FAILED_WAIT_LIST:
-                return DEVICE_RESET
-        elif traits.hides_resets and perf_counter() - waiter.started > RESET_SUSPECTED_SECONDS:
-            waiter.driver_wait = wait_in_driver(event, traits, waiter.signal)
+            return min(statuses) or synchronize(1, &first.event)
         waiter.sleep()
 
 
@@ -104,7 +101,13 @@ def wait_for_foreign(queue, list events not None, traits):
     cdef Traits facts = dataclasses.asdict(traits)
     cdef Event marker = new_marker(address_of(queue), &facts)
     check(api.Flush(address_of(queue)), "clFlush")
-    cdef cl_int status = wait_untracked(marker.event, &facts, events)
+    cdef list awaited = [marker]
+    for wrapper in events:
+        if status_of(address_of(wrapper)) > 0:
+            awaited.append(retain_event(address_of(wrapper), &facts))
+        else:  # Its queue may be gone.
+            awaited.append(adopt_event(new_event(NULL, &facts), address_of(wrapper)))
+    cdef cl_int status = wait_untracked(awaited, &facts)
     if status:
         raise DeviceError(f"A command on the pyopencl array failed with {describe_status(status)}.")
 

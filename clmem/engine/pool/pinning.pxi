@@ -59,5 +59,5 @@ cdef Chunk pin(PoolState state, int64_t size):
         chunk.queue = state.own_queues.private().held
     cdef Event mapped = chunk.map(state.context, size, &state.traits)
     # Even a private queue may have to wait for the device, and Ctrl-C must get through.
-    check(wait_untracked(mapped.event, &state.traits), "clEnqueueMapBuffer")
+    check(wait_untracked([mapped], &state.traits), "clEnqueueMapBuffer")
     return chunk

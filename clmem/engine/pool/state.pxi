@@ -110,7 +110,9 @@ cdef class PoolState:
 
     cdef log(self, cl_event event, Queue queue, tuple label, double enqueued_at):
         for log in self.command_logs:
-            profiled = new_profiled_event(event, queue.queue, self.traits.events_need_queue)
+            profiled = new_profiled_event(
+                event, queue.queue, self.traits.events_need_queue, self.traits.hides_resets
+            )
             (<list>log).append((profiled, queue.is_own, self.device_key, label, enqueued_at))
 
     cdef Queue queue_for(self, wrapper):
@@ -322,6 +324,7 @@ cdef class PoolState:
         """Return whether no command is running, as when all are behind one of other code's."""
         with self.lock:
             self.tracker.retire_all()
+            look_for_reset(self.tracker)
             return not self.tracker.is_running()
 
     def has_stalled(self, double seconds, Command command=None):
