@@ -113,6 +113,8 @@ def test_a_timeline_closes_after_a_reset(world, tmp_path):
         x = pool.upload(RAMP)
         x.read()
 
+        world.only_polls = True
+
         def record():
             with Timeline(tmp_path / "timeline.json").following(engine_of(pool)):
                 world.is_reset = True
