@@ -161,12 +161,12 @@ def test_a_long_kernel_is_waited_for_on_another_thread_and_is_no_failure(world):
         def end_kernel(name):
             if name == "clWaitForEvents" and not waiters:
                 waiters.append(threading.get_ident())
-                world.only_polls = False
                 open_gate(running)
+                world.only_polls = False
 
         world.before_call = end_kernel
         assert (x.read() == RAMP + 1).all()
-        assert waiters != [threading.get_ident()]
+        assert waiters and threading.get_ident() not in waiters
 
 
 def use_events_of_queues_that_go(world):
