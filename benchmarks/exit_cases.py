@@ -144,12 +144,21 @@ def endless_kernel():
     return pool
 
 
-@case
-def daemon_thread_waiting_for_a_kernel():
+def wait_on_a_daemon_thread(seconds):
     pool = Pool(check=False)
-    start_spinning(pool, random.choice([None, random.uniform(0.1, 0.4)]))
+    start_spinning(pool, seconds)
     threading.Thread(target=pool.finish, daemon=True).start()
     exits.let_threads_run()
+
+
+@case
+def daemon_awaits_endless_kernel():
+    wait_on_a_daemon_thread(None)
+
+
+@case
+def daemon_awaits_short_kernel():
+    wait_on_a_daemon_thread(random.uniform(0.1, 0.4))
 
 
 @case

@@ -86,11 +86,30 @@ cdef void wait_for_threads() noexcept:
 
 
 cdef release_queues():
+    """Spare the exit a driver's own wait for the queues that were not released."""
     cdef PoolState state
+    cdef Queue queue
+    cdef cl_uint count
     for state in states:
         for queue in state.tracker.queues if state.traits.exit_waits_for_queues else ():
-            if (<Queue>queue).queue != NULL:
-                api.ReleaseCommandQueue((<Queue>queue).queue)
+            if queue.queue == NULL:
+                continue
+            count = 1
+            # The frames of a daemon thread are never freed, and may hold the other references.
+            if is_usable(state) and has_running_command(queue, state.traits.held_status):
+                api.GetCommandQueueInfo(
+                    queue.queue, QUEUE_REFERENCE_COUNT, sizeof(count), &count, NULL
+                )
+            for _ in range(count):
+                api.ReleaseCommandQueue(queue.queue)
+
+
+cdef bint has_running_command(Queue queue, cl_int held_status) except -1:
+    cdef Command command
+    for command in foremost(queue):
+        if not command.owns_event or 0 < status_or_refusal(command.event) < held_status:
+            return True
+    return False
 
 
 @cython.internal
