@@ -71,7 +71,6 @@ def test_a_failure_reaches_what_was_computed_from_it_on_any_queue():
         first.fill(1, wait_for=[gate])
         pool.run(copy, KiB, first, second)
         pool.run(copy, KiB, second, third, queue=pool.queue)
-        time.sleep(0.1)  # PoCL can crash if a command fails just as the marker ahead of it ends.
         gate.set_status(-5)
         for buffer in (third, second, first):
             with pytest.raises(clmem.DeviceError):

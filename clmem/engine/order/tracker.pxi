@@ -92,7 +92,7 @@ cdef class Tracker(InFlight):
         cdef bint restates_order = queue.in_order and self.traits.failure_breaks_order
         if after is not None or command.gates is not None:
             if restates_order and self.may_fail_early(command, after):
-                self.mark_unseen(queue, has_user_event(command.gates))
+                self.mark_unseen(queue, has_user_event(command.gates) or bool(self.user_gated))
             self.check_waits(command, after)
             room = len(command.after or ()) + len(command.gates or ())
             if room:
