@@ -18,7 +18,7 @@ from peers import FACTOR, SOURCE, Floats
 
 import clmem
 from clmem.diagnostics.traces.reader import read_trace
-from clmem.sizes import format_size
+from clmem.units import format_size
 
 Step = Callable[[Floats], Floats]
 

@@ -17,7 +17,8 @@ from inputs import Inputs
 from peers import FACTOR, SOURCE, Floats
 
 import clmem
-from clmem.sizes import format_size, parse_size
+from clmem.sizes import parse_size
+from clmem.units import format_size
 
 Stream = Callable[[Iterable[Floats]], Iterator[Floats]]
 

@@ -13,7 +13,8 @@ from harness import Case, measure, table_rows
 from peers import pinned
 
 import clmem
-from clmem.sizes import format_size, parse_size
+from clmem.sizes import parse_size
+from clmem.units import format_size
 
 SOURCE = "kernel void increment(global float *x) { x[get_global_id(0)] += 1; }"
 

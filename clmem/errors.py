@@ -8,6 +8,11 @@ import pyopencl as cl
 
 from .stats import Stats
 
+HOW_TO_APPLY = (
+    "pool.apply(function, buffer) calls a function with a pyopencl array in its place, "
+    "and `with buffer.borrow() as array:` gives you one."
+)
+
 
 class Error(Exception):
     """The base of every clmem error."""

@@ -1,6 +1,6 @@
 """The pool: its public methods, each of which passes the call on to one part.
 
-`empty`, `empty_like`, `upload` and `run` are compiled, in `PoolFront`.
+`empty`, `empty_like`, `upload`, `run`, `apply` and the call that lends are compiled, in `PoolFront`.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex
 
 import pyopencl as cl
 from numpy.typing import DTypeLike
@@ -177,7 +177,8 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
 
         Results come in order. Up to `depth` rounds are in flight, so `items` is read ahead.
         """
-        return map_items(self._engine, step, items, depth)
+        self._engine.state.require_open()
+        return map_items(self, step, items, depth)
 
     def stats(self) -> Stats:
         """Return the statistics of the device memory."""
@@ -216,7 +217,10 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         return added
 
     def finish(self) -> None:
-        """Wait for all tracked work. Raises DeviceError if any has failed since the last call."""
+        """Wait for all tracked work and, once memory was lent, for all on the pool's own queue.
+
+        Raises DeviceError if any has failed since the last call.
+        """
         try:
             self._engine.finish()
         finally:
@@ -226,9 +230,13 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         """Wait for all tracked work, then free everything and kill the live handles."""
         self._close(waits=True)
 
+    def allocate(self, size: SupportsIndex) -> cl.Buffer:
+        """The same as ``pool(size)``."""
+        return self(size)
+
     def add_queue(self, queue: cl.CommandQueue) -> None:
-        """Name a queue on which other code uses lent buffers."""
-        self._engine.state.add_queue(queue)
+        """Name a queue on which C code uses lent buffers, and not through pyopencl."""
+        self._engine.state.add_queue(queue, True)
 
     def __enter__(self) -> Pool:
         self._engine.state.require_open()
@@ -249,8 +257,14 @@ class Pool(PoolFront[Buffer], MemoryPoolStandIn):
         state = self._engine.state
         return f"<clmem.Pool on {state.device_name}{', closed' if state.is_closed else ''}>"
 
+    def __copy__(self) -> Pool:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Pool:
+        return self
+
     def __reduce__(self) -> NoReturn:
-        raise ArgumentError("A pool cannot be pickled or copied. Make one in each process.")
+        raise ArgumentError("A pool cannot be pickled. Make one in each process.")
 
 
 def engine_of(pool: Pool) -> Engine:

@@ -10,26 +10,20 @@ from typing import Any
 import pyopencl as cl
 from pyopencl import _cl
 
-# The method of `Image` that makes the driver's object, however the constructor was called.
-IMAGE_MAKER = "_custom_init"
+# Makes the driver's image, however the constructor of `Image` was called.
+MAKE_IMAGE = cl.Image._custom_init  # type: ignore[attr-defined]
+# The methods of `Kernel` through which memory becomes an argument.
+ARGUMENT_SETTERS = cl.Kernel.set_arg, cl.Kernel._set_arg_multi
+# The keywords by which pyopencl's own code gives a new `Array` its queue and context.
+ARRAY_QUEUE, ARRAY_CONTEXT = "_queue", "_context"
+# By the name of the command, such as "read_buffer".
+ENQUEUE_FUNCTIONS = {
+    name.partition("enqueue_")[2]: function
+    for name, function in vars(_cl).items()
+    if name.lstrip("_").startswith("enqueue_")
+}
 # The `struct` formats of arguments that are not the codes of their OpenCL types' dtypes.
 _DTYPES = {"ff": "F", "dd": "D", "?": "B", "c": "B"}
-
-
-def enqueue_functions() -> list[tuple[Any, str, str]]:
-    """Return each place that names one: the module, the name there, and the command's name."""
-    found: list[tuple[Any, str, str]] = []
-    for name, function in list(vars(_cl).items()):
-        prefix, _, command = name.lstrip("_").partition("_")
-        if prefix == "enqueue":
-            modules = [module for module in (_cl, cl) if getattr(module, name, None) is function]
-            found += [(module, name, command) for module in modules]
-    return found
-
-
-def queue_or_context_of(cq: Any, keywords: dict[str, Any]) -> Any:
-    """Return the queue or context that `Array`'s constructor was given."""
-    return cq or keywords.get("_queue") or keywords.get("_context")
 
 
 def invalid_value(routine: str, message: str) -> cl.LogicError:

@@ -1,4 +1,4 @@
-"""Byte counts: reading, printing and rounding them."""
+"""Byte counts: reading and rounding them."""
 
 from __future__ import annotations
 
@@ -32,15 +32,6 @@ def parse_size(value: SupportsIndex | str, name: str) -> int:
         f"{name}={value!r} is not a size. "
         "Give a whole, non-negative number of bytes, or text such as '512MiB' or '2 GB'."
     )
-
-
-def format_size(nbytes: int) -> str:
-    """Return text such as ``'1.5 MiB'``."""
-    if nbytes < 1024:
-        return f"{nbytes} B"
-    power = min((nbytes.bit_length() - 1) // 10, 6)
-    whole, tenths = divmod((20 * nbytes // 1024**power + 1) // 2, 10)
-    return f"{whole}{f'.{tenths}' if tenths else ''} {'KMGTPE'[power - 1]}iB"
 
 
 def round_up(nbytes: int, multiple: int) -> int:

@@ -1,5 +1,5 @@
-// Copies the elements of one strided array to another: a gather, a scatter, or both at once.
-// clmem/engine/strided.pxd declares the same structs, and explains their fields.
+// Copies between arrays with gaps.
+// clmem/engine/commands/strided.pxi declares the same structs, and explains their fields.
 
 typedef struct {
     long extent, to, from;
@@ -21,6 +21,7 @@ typedef struct {
             *(global Word *)(to + i * row.to) = *(global const Word *)(from + i * row.from); \
     break
 
+// A gather, a scatter, or both at once.
 kernel void copy_strided(global uchar *target, global const uchar *source, const Walk walk) {
     const Axis row = walk.axes[0];
     long next = get_global_id(0) * walk.run;
@@ -48,5 +49,41 @@ kernel void copy_strided(global uchar *target, global const uchar *source, const
         default: COPY_ROW(uint4);
         }
         next += count;
+    }
+}
+
+bool differ(global const uchar *first, global const uchar *second, int size) {
+    uchar bits = 0;
+    for (int i = 0; i < size; i++)
+        bits |= first[i] ^ second[i];
+    return bits;
+}
+
+// Where a view or its temporary has changed an element since `before`, all three get the new value.
+// If both have, the temporary wins. Here a word is an element, and the axes count bytes.
+kernel void merge_strided(global uchar *view, global uchar *before, const Walk walk,
+                          global uchar *temporary) {
+    const int size = walk.word_size;
+    const long first = get_global_id(0) * walk.run;
+    const long end = min(first + walk.run, walk.words);
+
+    for (long next = first; next < end; next++) {
+        global uchar *old = before + walk.from + next * size;
+        global uchar *copy = temporary + next * size;
+        global uchar *own = view + walk.to;
+        long rest = next * size;
+        for (int axis = 0; axis + 1 < walk.axis_count; axis++) {
+            const long above = rest / walk.axes[axis].extent;
+            own += (rest - above * walk.axes[axis].extent) * walk.axes[axis].to;
+            rest = above;
+        }
+        own += rest * walk.axes[walk.axis_count - 1].to;
+
+        if (differ(copy, old, size))
+            for (int i = 0; i < size; i++)
+                own[i] = old[i] = copy[i];
+        else if (differ(own, old, size))
+            for (int i = 0; i < size; i++)
+                copy[i] = old[i] = own[i];
     }
 }

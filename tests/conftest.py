@@ -10,7 +10,7 @@ import pytest
 
 import clmem
 from clmem.devices import default_queue, traits
-from clmem.engine import overlook_user_events
+from clmem.engine import overlook_queues, overlook_user_events, watch_pyopencl
 
 from .clocks import PacedClock, using
 
@@ -42,7 +42,9 @@ def _staged_option(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _no_user_events_yet():
+def _no_user_events_or_queues_yet():
+    watch_pyopencl()  # Or the first test that lends would meet all earlier tests' queues.
+    overlook_queues()
     overlook_user_events()
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyopencl as cl
 import pytest
 
+from clmem.engine import diversion_of
 from clmem.pool import engine_of
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -42,6 +43,11 @@ def eventually(condition, seconds=20):
             return False
         time.sleep(0.002)
     return True
+
+
+def unwatched(function):
+    """Return one of pyopencl's compiled functions in a form that clmem cannot see, like C code."""
+    return diversion_of(function).unwatched
 
 
 def books_of(pool):

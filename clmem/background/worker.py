@@ -39,7 +39,8 @@ def add_writer(write: Callable[[], bool]) -> None:
 
 
 def remove_writer(write: Callable[[], bool]) -> None:
-    _writers.remove(write)
+    if write in _writers:
+        _writers.remove(write)
     join_if_idle()
 
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
 import sys
 from collections.abc import Sequence
 
-from ..errors import Error
-from . import demo, info, plot, replay, run, selftest
+_COMMANDS = ("demo", "info", "selftest", "run", "replay", "plot")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else list(argv)
     parser = argparse.ArgumentParser(prog="clmem", description="Pooled, event-tied OpenCL memory.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, info, selftest, run, replay, plot):
+    # The others load NumPy and pyopencl, which is for the script of `run` to do.
+    for name in ("run",) if argv[:1] == ["run"] else _COMMANDS:
+        module = importlib.import_module(f".{name}", __name__)
         purpose = (module.__doc__ or "").partition("\n")[0]
-        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=purpose, description=purpose)
         module.add_arguments(command)
         command.set_defaults(main=module.main)
@@ -26,7 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (Error, OSError) as error:
+    except Exception as error:
+        from ..errors import Error
+
+        if not isinstance(error, Error | OSError | argparse.ArgumentTypeError):
+            raise
         print(f"clmem: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -17,7 +17,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from ..pool import Pool
 from ..shipped import kernel_path
-from ..sizes import format_size
+from ..units import format_size
 from .hazard import show_hazard
 
 _BATCHES, _LEVELS, _PASSES = 5, 8, 5

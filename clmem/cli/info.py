@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from ..devices import DeviceReport, default_device, list_devices, survey
 from ..errors import DeviceError
-from ..sizes import format_size
+from ..units import format_size
 
 _KINDS = {cl.device_type.GPU: "GPU", cl.device_type.CPU: "CPU"}
 

@@ -7,7 +7,8 @@ import sys
 
 from ..diagnostics.traces.reader import read_trace
 from ..diagnostics.traces.replay import Replay, replay
-from ..sizes import format_size, parse_size
+from ..sizes import parse_size
+from ..units import format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,21 +6,17 @@ import argparse
 import contextlib
 import os
 import sys
+from argparse import ArgumentTypeError
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..diagnostics.recording import Recording, TraceRecording
-from ..diagnostics.timeline import Timeline
-from ..engine import Engine
-from ..errors import ArgumentError
-from ..interop.commands import report_commands
-from ..interop.patches import Patches
-from ..interop.tally import Tally
-from ..pool import observers
-from ..sizes import format_size
+from .mailbox import mailbox, reports_in
 from .script import run_as_main
-from .watch import Outcome, Watch
-from .workers import Workers
+from .startup.sitecustomize import ImportWatcher, follow_new_processes
+from .summary import Outcome
 
-_MOST_POOLS = 8
+if TYPE_CHECKING:
+    from .watch import Watch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,91 +38,86 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     command = args.command[args.command[:1] == ["--"] :]
     if not command:
-        raise ArgumentError("Name a module." if args.is_module else "Name a script.")
+        raise ArgumentTypeError("Name a module." if args.is_module else "Name a script.")
     _check_paths(None if args.is_module else command[0], args.record, args.timeline)
     if args.check:
         os.environ["CLMEM_CHECK"] = "1"
     if args.track:
         os.environ["CLMEM_TRACK"] = "1"
-    status = 1
+    # The script may replace or close sys.stderr.
+    stream = sys.stderr
     with contextlib.ExitStack() as cleanup:
-        if args.record is not None:
-            trace = TraceRecording(args.record)
-            cleanup.callback(trace.close)
-            _follow_pools(trace, cleanup)
-        if args.timeline is not None:
-            timeline = Timeline(args.timeline)
-            cleanup.callback(lambda: timeline.close(waits=status == 0))
-            _follow_pools(timeline, cleanup)
-            _follow_commands(timeline, cleanup)
-        watch = Watch(not args.arrays_only)
-        workers = cleanup.enter_context(contextlib.closing(Workers(not args.arrays_only, watch)))
-        # The script may replace or close sys.stderr.
-        stream = sys.stderr
-        status = run_as_main(command, args.is_module)
-        if not workers.is_parent():
-            return status
-        watch.review()
-        outcomes = [watch.outcome(""), *workers.outcomes()]
-        watch.close()
+        run = _Run(args, cleanup)
+        run.status = run_as_main(command, args.is_module)
+        if os.getpid() != run.pid:
+            return run.status
+        outcome = run.outcome()
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
         with contextlib.suppress(OSError, ValueError):
-            print(*_summary(outcomes, args.arrays_only), sep="\n", file=stream)
-    return status % 256 or int(any(outcome.problems for outcome in outcomes))
+            print(*outcome.lines(args.arrays_only), sep="\n", file=stream)
+    return run.status % 256 or int(bool(outcome.problems))
+
+
+class _Run:
+    """Loads the rest of clmem only once the script has loaded pyopencl."""
+
+    def __init__(self, args: argparse.Namespace, cleanup: contextlib.ExitStack) -> None:
+        self.pid, self.status, self._cleanup = os.getpid(), 1, cleanup
+        self._paths = [_emptied(path) for path in (args.record, args.timeline)]
+        self._settings = cleanup.enter_context(mailbox()), not args.arrays_only
+        self._watch: Watch | None = None
+        follow_new_processes(*self._settings)
+        self._imports = ImportWatcher(self._start)
+
+    def _start(self) -> None:
+        from .recordings import start_recordings
+        from .watch import Watch
+        from .workers import follow_forks, follow_this_process
+
+        if os.getpid() != self.pid:
+            follow_this_process(*self._settings)
+            return
+        trace, timeline = self._paths
+        start_recordings(trace, timeline, self._cleanup, lambda: self.status == 0)
+        self._watch = Watch(self._settings[1])
+        self._cleanup.callback(self._watch.close)
+        follow_forks(self._watch, *self._settings)
+
+    def outcome(self) -> Outcome:
+        if self._imports.stop() and any(self._paths):
+            self._start()
+        own = Outcome()
+        if self._watch is not None:
+            self._watch.review(True)
+            own = self._watch.outcome(True)
+        return sum((Outcome(**report) for report in reports_in(self._settings[0])), own)
+
+
+def _emptied(path: str | None) -> str | None:
+    """Refuse a path before the script runs, and keep its meaning if that changes the folder."""
+    try:
+        # Opening a pipe would end its reader's input.
+        if path is not None and not Path(path).is_fifo():
+            open(path, "wb").close()
+    except OSError as error:
+        raise ArgumentTypeError(f"Cannot record to {path!r}: {error.strerror}.") from None
+    return path and os.path.abspath(path)
 
 
 def _check_paths(script: str | None, trace: str | None, timeline: str | None) -> None:
     if script is not None and not os.path.isfile(script):
         hint = "" if script.endswith(".py") else " Name a Python file, or a module after -m."
-        raise ArgumentError(f"There is no script {script!r}.{hint}")
+        raise ArgumentTypeError(f"There is no script {script!r}.{hint}")
+    advice = "Give it a path of its own."
     for flag, path in (("--record", trace), ("--timeline", timeline)):
         if script and path and os.path.exists(path) and os.path.samefile(path, script):
-            raise ArgumentError(f"{flag} names the script itself. Give it a path of its own.")
+            raise ArgumentTypeError(f"{flag} names the script itself. {advice}")
         if path and path.endswith(".py"):
-            raise ArgumentError(f"{flag} would overwrite {path!r}. Give it a path of its own.")
+            raise ArgumentTypeError(f"{flag} would overwrite {path!r}. {advice}")
     if trace and timeline and os.path.realpath(trace) == os.path.realpath(timeline):
-        raise ArgumentError("--record and --timeline name one file. Give each a path of its own.")
-
-
-def _follow_pools(recording: Recording, cleanup: contextlib.ExitStack) -> None:
-    parent = os.getpid()
-
-    def attach(engine: Engine) -> None:
-        if os.getpid() == parent:
-            recording.attach(engine)
-
-    observers.append(attach)
-    cleanup.callback(observers.remove, attach)
-
-
-def _follow_commands(timeline: Timeline, cleanup: contextlib.ExitStack) -> None:
-    patches = Patches(lambda patches: report_commands(patches, timeline.add_foreign))
-    patches.acquire()
-    cleanup.callback(patches.release)
-
-
-def _summary(outcomes: list[Outcome], arrays_only: bool) -> list[str]:
-    notes = [problem for outcome in outcomes for problem in outcome.problems]
-    pools = sorted((pool for outcome in outcomes for pool in outcome.pools), key=lambda p: -p[0])
-    notes += ["\n".join(lines) for _, lines in pools[:_MOST_POOLS]]
-    if len(pools) > _MOST_POOLS:
-        notes.append(f"these are the largest of {len(pools):,} pools.")
-    if pools:
-        requests, nbytes = map(sum, zip(*(outcome.served for outcome in outcomes), strict=True))
-        notes.append(f"served {_requests(requests, nbytes)}.")
-    else:
-        notes.append("served nothing: it saw no pyopencl arrays or buffers that it can pool.")
-    left = Tally()
-    for outcome in outcomes:
-        for reason, (requests, nbytes) in outcome.left.items():
-            left.add(reason, nbytes, requests)
-    for reason, total in sorted(left.totals().items(), key=lambda item: -item[1][1]):
-        notes.append(f"left to the driver {_requests(*total)}: {reason}.")
-    if arrays_only:
-        notes.append("left to the driver, uncounted: all other buffers, as --arrays-only asks.")
-    return [f"clmem: {note}" for note in notes]
-
-
-def _requests(count: int, nbytes: int) -> str:
-    return f"{count:,} request{'s' * (count != 1)} for {format_size(nbytes)} ({nbytes:,} bytes)"
+        raise ArgumentTypeError(
+            "--record and --timeline name one file. Give each a path of its own."
+        )
+    if timeline and Path(timeline).is_fifo():
+        raise ArgumentTypeError(f"Cannot record to {timeline!r}. It must be a file, not a pipe.")

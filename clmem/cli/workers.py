@@ -1,4 +1,4 @@
-"""Follows a program into the Python processes that it starts. Each leaves its outcome in a file."""
+"""Follows a process that a program has started, and reports on it to ``clmem run``."""
 
 from __future__ import annotations
 
@@ -6,102 +6,67 @@ import atexit
 import contextlib
 import dataclasses
 import functools
-import json
 import multiprocessing.connection
 import os
-import shutil
 import sys
-import tempfile
 import threading
-import uuid
-from pathlib import Path
 from typing import Any
 
 from ..engine import is_forked
 from ..errors import Error
-from .watch import Outcome, Watch
-
-
-class Workers:
-    """The parent's side. It passes its settings on through the environment."""
-
-    def __init__(self, all_buffers: bool, watch: Watch) -> None:
-        self._parent = os.getpid()
-        self._folder = tempfile.mkdtemp(prefix="clmem-run-")
-        paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
-        os.environ.update(
-            PYTHONPATH=os.pathsep.join(filter(None, paths)),
-            CLMEM_RUN_PREFIX=sys.prefix,
-            CLMEM_RUN_FOLDER=self._folder,
-            CLMEM_RUN_ALL_BUFFERS=str(int(all_buffers)),
-        )
-        _follow_forks(watch, self._folder, all_buffers)
-
-    def is_parent(self) -> bool:
-        return os.getpid() == self._parent
-
-    def outcomes(self) -> list[Outcome]:
-        paths = sorted(Path(self._folder).glob("*.json"))
-        return [Outcome(**json.loads(path.read_bytes())) for path in paths]
-
-    def close(self) -> None:
-        if self.is_parent():
-            shutil.rmtree(self._folder, ignore_errors=True)
+from .mailbox import Sender
+from .summary import Outcome
+from .watch import Watch
 
 
 class _Worker:
-    """A worker's side. It reports at its exit, and early wherever it may get no further."""
+    """It reports at its exit, and early wherever it may get no further."""
 
-    def __init__(self, folder: str, all_buffers: bool) -> None:
+    def __init__(self, address: str, all_buffers: bool) -> None:
         self._pid = os.getpid()
-        self._path = Path(folder, f"{self._pid}-{uuid.uuid4()}.json")
-        # Guards the file and `_written`.
+        # Guards the next two.
         self._lock = threading.RLock()
-        self._written = Outcome()
-        self.watch = Watch(all_buffers, self._write)
-        atexit.register(self.report)
+        self._sender, self._sent = Sender(address), Outcome()
+        self.watch = Watch(all_buffers, f"process {self._pid}, ", self._send)
+        atexit.register(self._report, True)
         # A fork ends with no exit handlers, and a worker is often killed once its result has come.
-        self._report_before(os, "_exit")
-        self._report_before(multiprocessing.connection.Connection, "_send_bytes")
+        self._report_before(os, "_exit", True)
+        self._report_before(multiprocessing.connection.Connection, "_send_bytes", False)
         if sys.platform == "win32":
-            self._report_before(multiprocessing.connection.PipeConnection, "_send_bytes")
+            self._report_before(multiprocessing.connection.PipeConnection, "_send_bytes", False)
 
-    def _report_before(self, holder: Any, name: str) -> None:
+    def _report_before(self, holder: Any, name: str, is_last: bool) -> None:
         original = getattr(holder, name)
 
         @functools.wraps(original)
         def call(*args: Any, **kwargs: Any) -> Any:
-            self.report()
+            self._report(is_last)
             return original(*args, **kwargs)
 
         setattr(holder, name, call)
 
-    def report(self) -> None:
+    def _report(self, is_last: bool) -> None:
         if os.getpid() == self._pid:
             with contextlib.suppress(Error):  # The program's own calls will tell of a lost device.
-                self.watch.review()
-            self._write()
+                self.watch.review(is_last)
+            self._send(is_last)
 
-    def _write(self) -> None:
+    def _send(self, is_last: bool = False) -> None:
         with self._lock:
-            outcome = self.watch.outcome(f"process {self._pid}, ")
-            if outcome == self._written:
-                return
-            self._written, draft = outcome, self._path.with_suffix(".draft")
-            with contextlib.suppress(OSError):  # It may have outlived the run, and its folder.
-                draft.write_text(json.dumps(dataclasses.asdict(outcome)))
-                draft.replace(self._path)
+            if (outcome := self.watch.outcome(is_last)) != self._sent:
+                self._sent = outcome
+                self._sender.send(dataclasses.asdict(outcome))
 
 
-def follow_this_process(folder: str, all_buffers: bool) -> None:
-    _follow_forks(_Worker(folder, all_buffers).watch, folder, all_buffers)
+def follow_this_process(address: str, all_buffers: bool) -> None:
+    follow_forks(_Worker(address, all_buffers).watch, address, all_buffers)
 
 
-def _follow_forks(watch: Watch, folder: str, all_buffers: bool) -> None:
+def follow_forks(watch: Watch, address: str, all_buffers: bool) -> None:
     def follow() -> None:
         nonlocal watch
         if not is_forked():  # Otherwise the child cannot use OpenCL.
-            inherited, watch = watch, _Worker(folder, all_buffers).watch
+            inherited, watch = watch, _Worker(address, all_buffers).watch
             inherited.close()
 
     if hasattr(os, "register_at_fork"):

@@ -6,13 +6,11 @@ from typing import Any
 
 import pyopencl as cl
 
-_initialize = cl.Buffer.__init__
-
 
 def driver_buffer(*args: Any, **kwargs: Any) -> cl.Buffer:
     """It takes the arguments of ``pyopencl.Buffer``."""
     buffer = cl.Buffer.__new__(cl.Buffer)
-    _initialize(buffer, *args, **kwargs)
+    cl.Buffer.__init__(buffer, *args, **kwargs)
     return buffer
 
 

@@ -36,16 +36,16 @@ class Audit:
                 self._let_go_of_unused()
                 self._engines[engine] = None
 
-    def review(self) -> None:
-        """Look at every guard that has not been looked at, and at those of live lent buffers."""
+    def review(self, only_used: bool = False) -> None:
+        """Do `CheckedEngine.review_all` for every pool."""
         with self._lock:
             for engine in list(self._engines):
-                self._review(engine)
+                self._review(engine, only_used)
 
-    def _review(self, engine: CheckedEngine) -> None:
+    def _review(self, engine: CheckedEngine, only_used: bool = False) -> None:
         self._this_thread.is_reviewing = True
         try:
-            engine.review_all()
+            engine.review_all(only_used)
         except OutOfBoundsError:  # `_note_damage` has reported it.
             pass
         except Error as error:

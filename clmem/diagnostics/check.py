@@ -17,6 +17,7 @@ from ..engine import (
     Handle,
     ImageType,
     Launch,
+    LentMemory,
     Read,
     as_array,
     capture_stack,
@@ -61,20 +62,25 @@ class CheckedEngine(Engine):
                 paint(self, handle, notes, 0)
         return handle
 
-    def lend(self, nbytes: int) -> Handle:
+    def lend(self, nbytes: int) -> LentMemory:
         self._review_loans()
         return self._painted(super().lend(nbytes), 0)
 
-    def lend_plain(self, nbytes: int, flags: int, contents: NDArray[Any] | None) -> Handle | None:
+    def lend_plain(
+        self, nbytes: int, flags: int, contents: NDArray[Any] | None
+    ) -> LentMemory | None:
         self._review_loans()
         loan = super().lend_plain(nbytes, flags, contents)
         return None if loan is None else self._painted(loan, 0 if contents is None else None)
+
+    def clear(self, memory: LentMemory) -> None:
+        """It gets poison instead."""
 
     def _review_loans(self) -> None:
         self._inspector.inspect_returned(self)
         self._inspector.review(self)
 
-    def _painted(self, loan: Handle, poison_from: int | None) -> Handle:
+    def _painted(self, loan: LentMemory, poison_from: int | None) -> LentMemory:
         with released_on_error(loan):
             paint(self, loan, Notes(_call_site(), None, next(self._serials)), poison_from)
         return loan
@@ -138,7 +144,7 @@ class CheckedEngine(Engine):
         origin = f"allocated at {notes.site} and " if notes else ""
         return f"It was {origin}released at {_call_site()}."
 
-    def borrow(self, buffer: Handle, queue: cl.CommandQueue) -> Handle:
+    def borrow(self, buffer: Handle, queue: cl.CommandQueue) -> LentMemory:
         notes = buffer._notes
         if notes is not None and whole_block(buffer)[1]:
             notes.begin_painting()
@@ -148,9 +154,11 @@ class CheckedEngine(Engine):
             notes.note_lender(buffer._root)
         return super().borrow(buffer, queue)
 
-    def end_borrow(self, loan: Handle, queue: cl.CommandQueue, events: list[cl.Event]) -> None:
-        super().end_borrow(loan, queue, events)
-        self._inspector.inspect_lent(loan, queue, "A borrowed buffer")
+    def end_borrow(
+        self, memory: LentMemory, queue: cl.CommandQueue, events: list[cl.Event]
+    ) -> None:
+        super().end_borrow(memory, queue, events)
+        self._inspector.inspect_lent(memory, queue, "A borrowed buffer")
 
     def resize_in_place(self, buffer: Handle, shape: Any, preserve: bool) -> bool:
         notes, before = buffer._notes, buffer.nbytes
@@ -188,6 +196,7 @@ class CheckedEngine(Engine):
     def finish(self) -> None:
         self.refresh()
         super().finish()
+        self._inspector.await_deferred(self.state)
         self._inspector.review(self)
 
     def close(self, waits: bool) -> None:
@@ -195,13 +204,17 @@ class CheckedEngine(Engine):
             super().close(waits)
             return
         with contextlib.suppress(ClosedError):  # Another thread has closed it meanwhile.
-            self._inspector.inspect_unreturned(self)
+            self._inspector.inspect_unreturned(self, "all")
+            self._inspector.await_deferred(self.state)
         super().close(waits)
         self._inspector.review(self)
 
-    def review_all(self) -> None:
-        """Look at the guards of all lent buffers, and at any others that are still to come."""
-        self._inspector.review_all(self)
+    def review_all(self, only_used: bool) -> None:
+        """Look at the guards that are still to come, and at those of live lent buffers.
+
+        With `only_used`, those are the ones that a command was seen to use since the last look.
+        """
+        self._inspector.review_all(self, "used" if only_used else "all")
 
     def on_damage(self, listener: Callable[[str, bool], None]) -> None:
         """Call it with the message on each damaged guard, and whether that is a lent buffer's."""

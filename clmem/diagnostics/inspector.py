@@ -15,10 +15,11 @@ from ..engine import (
     Command,
     Engine,
     Handle,
+    LentMemory,
     PoolState,
+    is_plain,
     lent_blocks,
     mark_write,
-    plain_flags,
     poll,
     read_guard,
     whole_block,
@@ -88,34 +89,49 @@ class Inspector:
 
     def inspect_returned(self, engine: Engine) -> None:
         """Ask for the guards of the lent blocks that have returned, poison them and free them."""
-        for loan in lent_blocks(engine, False):
+        for loan in lent_blocks(engine, "returned"):
             try:
                 is_guarded = self.inspect_lent(loan, None, "A lent buffer")
                 # Other code may have retained a plain buffer, and may still want its contents.
-                if is_guarded and not plain_flags(loan):
-                    fill(engine, loan, POISON, None, None)
+                if is_guarded and not is_plain(loan):
+                    fill(
+                        engine,
+                        bytes_between(whole_block(loan)[0], 0, loan.nbytes),
+                        POISON,
+                        None,
+                        None,
+                    )
             except (DeviceError, ReleasedError):  # `finish` will tell of a failure.
                 pass
             finally:
                 loan._notes = None
 
-    def inspect_unreturned(self, engine: Engine) -> list[Handle]:
-        """Return loans of their blocks. A damaged guard is painted anew only while they live."""
+    def inspect_unreturned(self, engine: Engine, which: str) -> list[LentMemory]:
+        """Return holders of their blocks. A damaged guard is painted anew only while they live."""
         self.inspect_returned(engine)
-        loans = lent_blocks(engine, True)
+        loans = lent_blocks(engine, which)
         for loan in loans:
             self.inspect_lent(loan, None, "A lent buffer")
         return loans
 
-    def review_all(self, engine: Engine) -> None:
+    def review_all(self, engine: Engine, which: str) -> None:
         state, loans = engine.state, []
         # Behind a queue that is stuck, there is no use in asking and waiting again.
         if not self._is_stuck(state):
-            loans = self.inspect_unreturned(engine)
+            loans = self.inspect_unreturned(engine, which)
             commands = self._deferred_commands()
             poll(lambda: state.have_ended(commands) or self._is_stuck(state), _LAST_LOOK_SECONDS)
         self.review(engine)
         del loans
+
+    def await_deferred(self, state: PoolState) -> None:
+        """A guard is read behind every queue, of which other code may hold one back."""
+        commands = self._deferred_commands()
+
+        def is_over(command: Command) -> bool:
+            return state.have_ended([command]) or state.has_stalled(_GATED_SECONDS, command)
+
+        poll(lambda: all(map(is_over, commands)), _LAST_LOOK_SECONDS)
 
     def _deferred_commands(self) -> list[Command]:
         return [each for found in self._deferred.copy() for each in found.commands]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine import Engine, Handle, end_painting, view_of, whole_block
+from ..engine import Engine, Handle, end_writing, view_of, whole_block
 from ..memory.fill import fill
 from .guards import POISON, Notes
 
@@ -29,7 +29,7 @@ def paint(engine: Engine, handle: Handle, notes: Notes, poison_from: int | None)
             if last > first:
                 guard = bytes_between(whole, first, last)
                 engine.transfer(guard, notes.guard(first, last), None, None, True)
-    end_painting(whole)
+    end_writing(whole)
     notes.end_painting()
 
 

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from ..background import worker
-from ..engine import Engine, PoolState, is_forked
+from ..engine import Engine, PoolState, is_forked, pool_states
 from .command_log import take_rows
 from .traces.writer import TraceWriter
 
@@ -27,11 +27,20 @@ class Recording(ABC):
         self._states: dict[int, PoolState] = {}
         # Keeps the file in order when the worker and the user both write.
         self._lock = threading.RLock()
+        self._is_closed = False
+
+    def start(self) -> None:
         atexit.register(self.write_news)
         worker.add_writer(self.write_news)
 
     def attach(self, engine: Engine) -> None:
-        self._states[engine.state.key_in_logs()] = engine.state
+        with self._lock:
+            present = set(pool_states())
+            if gone := [key for key, state in self._states.items() if state not in present]:
+                self._write()
+            for key in gone:
+                self._states.pop(key, None)
+            self._states[engine.state.key_in_logs()] = engine.state
         engine.state.attach_log(self._log)
 
     def write_news(self) -> bool:
@@ -43,9 +52,12 @@ class Recording(ABC):
             return self._is_waiting()
 
     def close(self, waits: bool = True) -> None:
-        """Finish the file, and raise if any of it could not be written."""
+        """Finish the file, and raise if any of it could not be written.
+
+        If Ctrl-C cuts this short, another call does the rest.
+        """
         atexit.unregister(self.write_news)
-        if is_forked():
+        if is_forked() or self._is_closed:
             return
         try:
             self._stop(waits)
@@ -57,6 +69,7 @@ class Recording(ABC):
                     self._finish()
                 finally:
                     self._lock.release()
+        self._is_closed = True
 
     def _stop(self, waits: bool) -> None:
         for state in list(self._states.values()):
@@ -73,13 +86,13 @@ class Recording(ABC):
 
     @contextlib.contextmanager
     def following(self, engine: Engine) -> Iterator[None]:
-        is_normal = False
         try:
+            self.start()
             self.attach(engine)
             yield
-            is_normal = True
+            self.close()
         finally:
-            self.close(is_normal)
+            self.close(waits=False)
 
 
 class TraceRecording(Recording):
@@ -93,6 +106,8 @@ class TraceRecording(Recording):
     def _write(self) -> None:
         for time, pool, block, nbytes, reserved, _ in take_rows(self._log):
             self._reserved[pool] = reserved
+            if not reserved:
+                del self._reserved[pool]
             self._writer.add(block, nbytes, sum(self._reserved.values()), time)
         self._writer.flush()
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ..engine import Engine
 from ..pressure.holder_list import list_holders
 from ..pressure.holders import device_holders, pinned_holders
-from ..sizes import format_size
 from ..stats import Stats
+from ..units import format_size
 
 _SUMMARY = """\
 {title}: {reserved_bytes} reserved (peak {peak_reserved_bytes}, limit {limit})

@@ -32,6 +32,9 @@ from libc.string cimport memcmp, memcpy, memmove
 import contextlib
 import ctypes
 import dataclasses
+import functools
+import gc
+import itertools
 import math
 import numbers
 import operator
@@ -40,15 +43,18 @@ import runpy
 import struct
 import sys
 import threading
+import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
+from types import MethodType
 
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
 from ..errors import (
+    HOW_TO_APPLY,
     ArgumentError,
     BadIndexError,
     ClosedError,
@@ -58,6 +64,7 @@ from ..errors import (
     Error,
     LaunchResourcesError,
     OutOfMemoryError,
+    RegionError,
     ReleasedError,
     ResizedError,
 )
@@ -70,7 +77,16 @@ from ..layout import (
     mismatch_error,
 )
 from ..loader import opencl_libraries
+from ..private import (
+    ARGUMENT_SETTERS,
+    ARRAY_CONTEXT,
+    ARRAY_QUEUE,
+    ENQUEUE_FUNCTIONS,
+    MAKE_IMAGE,
+    invalid_value,
+)
 from ..shipped import kernel_path
+from ..sizes import parse_size
 from ..stats import Stats
 from ..strides import c_strides, overlap
 
@@ -83,6 +99,7 @@ include "driver/worker_signals.pxi"
 include "driver/lock.pxi"
 include "driver/traits.pxi"
 include "driver/pyopencl_types.pxi"
+include "driver/diversions.pxi"
 include "driver/user_events.pxi"
 include "driver/functions.pxi"
 include "driver/calls.pxi"
@@ -114,7 +131,8 @@ include "order/own_queues.pxi"
 
 include "memory/peak.pxi"
 include "memory/inventory.pxi"
-include "memory/loan_watch.pxi"
+include "memory/fences.pxi"
+include "memory/loans.pxi"
 include "memory/returns.pxi"
 include "memory/requests.pxi"
 include "memory/allocator.pxi"
@@ -124,10 +142,13 @@ include "pool/pinning.pxi"
 
 include "handles/layouts.pxi"
 include "handles/handles.pxi"
+include "handles/lent_memory.pxi"
+include "handles/containers.pxi"
 include "handles/indexing.pxi"
 include "handles/host_arrays.pxi"
 
 include "commands/wait_lists.pxi"
+include "commands/exchanges.pxi"
 include "commands/foreign_arrays.pxi"
 include "commands/operation.pxi"
 include "commands/events.pxi"
@@ -137,8 +158,15 @@ include "commands/device_copies.pxi"
 include "commands/sequences.pxi"
 include "commands/copies.pxi"
 include "commands/transfers.pxi"
-include "commands/loans.pxi"
+include "commands/first_contents.pxi"
+include "commands/borrowing.pxi"
 include "commands/resizing.pxi"
+
+include "watching/queues.pxi"
+include "watching/commands.pxi"
+include "watching/aliases.pxi"
+include "watching/watchers.pxi"
+include "watching/patches.pxi"
 
 include "launch/geometry.pxi"
 include "launch/values.pxi"
@@ -156,9 +184,9 @@ include "spilling/mover.pxi"
 include "api/reads.pxi"
 include "api/inspection.pxi"
 include "api/engine.pxi"
+include "api/apply.pxi"
 include "api/front.pxi"
 include "api/rounds.pxi"
 include "api/streams.pxi"
-include "api/constructors.pxi"
 include "api/unchanged.pxi"
 include "api/exit.pxi"

@@ -6,17 +6,17 @@ import collections
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from operator import index
 from typing import Any
 
 import pyopencl as cl
 from pyopencl.tools import AllocatorBase, MemoryPool, PooledBuffer
 
-from ..engine import is_forked, lent_buffer
+from ..engine import Patches, diversion_of, is_forked, lent_buffer
 from ..errors import OutOfMemoryError
 from ..pool import engine_of
-from .patches import Patches
-from .plain import PlainBuffer, plain_buffer, reason_in_flags
+from .plain import plain_buffer, reason_in_flags
 from .pools import Pools
 from .tally import SEVERAL_DEVICES, SHORTAGE, left_to_driver
 
@@ -64,6 +64,9 @@ class Account:
             self._is_holding &= not for_good
 
 
+_Server = Callable[[Account, int], cl.Buffer | str]
+
+
 class _Entry:
     """One buffer in an account, for as long as this lives."""
 
@@ -76,9 +79,10 @@ class _Entry:
         self._account.note_release(*self._sizes)
 
 
-class ServedPooledBuffer(PlainBuffer):
+class ServedPooledBuffer(cl.Buffer):
     """Passes for a ``PooledBuffer``, a class that only a ``MemoryPool`` can make."""
 
+    # Empty, so that a buffer can become one of these.
     __slots__ = ()
 
     @property  # type: ignore[misc]
@@ -127,28 +131,25 @@ class Accounts:
 
 
 def serve_allocators(patches: Patches, pools: Pools) -> None:
-    accounts, free_held = Accounts(), MemoryPool.free_held
+    accounts = Accounts()
 
-    def serving(original: Any, serve: Callable[[Account, int], cl.Buffer | str]) -> Any:
-        def allocate(allocator: Any, size: Any) -> Any:
-            if not (patches.is_active and hasattr(size, "__index__") and size > 0):
-                return original(allocator, size)
-            if accounts.is_new(allocator):
-                accounts.judge(allocator, original(allocator, 1))
-                if isinstance(allocator, MemoryPool):
-                    free_held(allocator)
-            account = accounts.find(allocator)
-            served = None if account is None else serve(account, index(size))
-            if isinstance(served, cl.Buffer):
-                return served
-            buffer = original(allocator, size)
-            if reason := served or accounts.judge(allocator, buffer):
-                left_to_driver.add(reason, index(size))
-                return buffer
-            # It has the address of an unserved allocator that is gone.
-            return allocate(allocator, size)
-
-        return allocate
+    def allocate(serve: _Server, original: Any, allocator: Any, size: Any) -> Any:
+        if not (hasattr(size, "__index__") and size > 0):
+            return original(allocator, size)
+        if accounts.is_new(allocator):
+            accounts.judge(allocator, original(allocator, 1))
+            if isinstance(allocator, MemoryPool):
+                diversion_of(MemoryPool.free_held)(allocator)
+        account = accounts.find(allocator)
+        served = None if account is None else serve(account, index(size))
+        if isinstance(served, cl.Buffer):
+            return served
+        buffer = original(allocator, size)
+        if reason := served or accounts.judge(allocator, buffer):
+            left_to_driver.add(reason, index(size))
+            return buffer
+        # It has the address of an unserved allocator that is gone.
+        return allocate(serve, original, allocator, size)
 
     def plain(account: Account, nbytes: int) -> cl.Buffer | str:
         return plain_buffer(pools, account.context, account.flags, nbytes)
@@ -157,30 +158,26 @@ def serve_allocators(patches: Patches, pools: Pools) -> None:
         if (pool := pools.pool_for(account.context)) is None:
             return SEVERAL_DEVICES
         try:
-            loan = engine_of(pool).lend(nbytes)
+            buffer = lent_buffer(engine_of(pool).lend(nbytes), account.flags)
         except OutOfMemoryError:
             return SHORTAGE
-        buffer = lent_buffer(ServedPooledBuffer, loan, account.flags)
+        buffer.__class__ = ServedPooledBuffer
         vars(buffer)["_entry"] = _Entry(account, nbytes)
         return buffer
 
-    def counting(name: str) -> property:
-        original = vars(MemoryPool)[name].fget
-        return property(lambda pool: original(pool) + getattr(accounts.find(pool), name, 0))
+    def count(name: str, original: Any, pool: MemoryPool) -> Any:
+        return original(pool) + getattr(accounts.find(pool), name, 0)
 
-    def freeing(original: Any, for_good: bool) -> Any:
-        def free(pool: MemoryPool) -> None:
-            original(pool)
-            if (account := accounts.find(pool)) and not is_forked():
-                account.free_held(for_good)
-                pools.free_idle()
+    def free(for_good: bool, original: Any, pool: MemoryPool) -> None:
+        original(pool)
+        if (account := accounts.find(pool)) and not is_forked():
+            account.free_held(for_good)
+            pools.free_idle()
 
-        return free
-
-    patches.replace(AllocatorBase, "__call__", serving(AllocatorBase.__call__, plain))
-    for name in ("__call__", "allocate"):
-        patches.replace(MemoryPool, name, serving(getattr(MemoryPool, name), pooled))
+    patches.replace_function(AllocatorBase.__call__, partial(allocate, plain))
+    for function in (MemoryPool.__call__, MemoryPool.allocate):
+        patches.replace_function(function, partial(allocate, pooled))
     for name in _COUNTERS:
-        patches.replace(MemoryPool, name, counting(name))
-    patches.replace(MemoryPool, "free_held", freeing(free_held, False))
-    patches.replace(MemoryPool, "stop_holding", freeing(MemoryPool.stop_holding, True))
+        patches.replace_function(vars(MemoryPool)[name].fget, partial(count, name))
+    patches.replace_function(MemoryPool.free_held, partial(free, False))
+    patches.replace_function(MemoryPool.stop_holding, partial(free, True))

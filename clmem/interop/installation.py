@@ -2,82 +2,72 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+import weakref
+from typing import Any
 
 import pyopencl as cl
+from pyopencl.array import Array
 
+from ..engine import ArrayConstructor, Patches, PatchUser, watch_pyopencl
 from ..errors import ArgumentError
-from ..pool import Pool, observers
-from .aliases import follow_aliases
+from ..pool import Pool
+from ..private import MAKE_IMAGE
 from .allocators import serve_allocators
-from .arrays import serve_arrays
-from .patches import Patches
 from .plain import serve_buffers
 from .pools import Pools
-from .queues import watch_queues
+from .tally import IMAGES, left_to_driver
 
 
 class _Shared:
     """The pools and the changes to pyopencl, which nested installations share."""
 
     def __init__(self) -> None:
-        self.pools = Pools()
-        self.for_arrays = Patches(self._patch_for_arrays)
-        self.for_buffers = Patches(self._patch_for_buffers)
+        self.pools, self.for_arrays, self.for_buffers = Pools(), Patches(), Patches()
+        self.for_arrays.replace_function(cl.Context.__init__, self._init_context)
+        self.for_arrays.replace_function(MAKE_IMAGE, _init_image)
+        pools, original = self.pools, Array.__init__
+        init = ArrayConstructor(self.for_arrays, original, pools.engines, pools.pool_for)
+        self.for_arrays.replace_attribute(
+            Array, "__init__", functools.update_wrapper(init, original)
+        )
+        serve_buffers(self.for_buffers, pools)
+        serve_allocators(self.for_buffers, pools)
 
-    def _patch_for_arrays(self, patches: Patches) -> None:
-        patches.observe(cl.Context, self.pools.note_context)
-        watch_queues(patches, self.pools)
-        follow_aliases(patches)
-        serve_arrays(patches, self.pools)
-
-    def _patch_for_buffers(self, patches: Patches) -> None:
-        serve_buffers(patches, self.pools)
-        serve_allocators(patches, self.pools)
-        patches.observe(cl.UserEvent, self.pools.note_user_event)
+    def _init_context(self, init: Any, context: cl.Context, *args: Any, **kwargs: Any) -> None:
+        init(context, *args, **kwargs)
+        self.pools.note_context(context)
 
 
-# Guards `_shared`, and the patches in it.
+def _init_image(init: Any, image: cl.Image, *args: Any, **kwargs: Any) -> None:
+    init(image, *args, **kwargs)
+    if image.associated_memobject is None:
+        left_to_driver.add(IMAGES, image.size)
+
+
+# Guards `_newest`.
 _lock = threading.RLock()
-_shared: _Shared | None = None
+_newest: weakref.ref[_Shared] | None = None
 
 
-class Installation:
+class Installation(PatchUser):
     """An active `install`. A context manager that uninstalls it."""
 
-    def __init__(self, all_buffers: bool) -> None:
-        global _shared
+    def _begin(self, all_buffers: bool) -> None:
+        global _newest
         with _lock:
-            if _shared is None:
-                _shared = _Shared()
-                observers.append(_shared.pools.queues.add_all_to)
-            self._pools = _shared.pools
-            self._patches = [_shared.for_arrays]
-            if all_buffers:
-                self._patches.append(_shared.for_buffers)
-            for patches in self._patches:
-                patches.acquire()
+            shared = None if _newest is None else _newest()
+            if shared is None or not shared.for_arrays.users:
+                shared = _Shared()
+                _newest = weakref.ref(shared)
+            self._pools = shared.pools
+            self._use(shared.for_arrays, *[shared.for_buffers] * all_buffers)
 
     @property
     def pools(self) -> list[Pool]:
         """One pool for each context in which memory has been served, if it is still in use."""
         return self._pools.all()
-
-    def uninstall(self) -> None:
-        """Give new memory pyopencl's own allocation again. What exists stays valid."""
-        global _shared
-        with _lock:
-            while self._patches:
-                self._patches.pop().release()
-            if _shared is not None and not _shared.for_arrays.is_active:
-                observers.remove(_shared.pools.queues.add_all_to)
-                _shared = None
-
-    def __enter__(self) -> Installation:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.uninstall()
 
 
 def install(*, all_buffers: bool = False) -> Installation:
@@ -87,4 +77,11 @@ def install(*, all_buffers: bool = False) -> Installation:
     """
     if not isinstance(all_buffers, bool):
         raise ArgumentError(f"all_buffers must be True or False, not {all_buffers!r}.")
-    return Installation(all_buffers)
+    watch_pyopencl()
+    installation = Installation()
+    try:
+        installation._begin(all_buffers)
+    except BaseException:
+        installation.uninstall()
+        raise
+    return installation

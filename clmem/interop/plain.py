@@ -10,48 +10,14 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ..devices.unpooled import driver_buffer
-from ..engine import BufferConstructor, is_forked, lent_buffer
-from ..errors import RegionError
-from ..memory.lending import LentBuffer
+from ..engine import BufferConstructor, Patches, lent_buffer, whole_block
 from ..pool import engine_of
-from .patches import Patches
 from .pools import Pools
 from .tally import SEVERAL_DEVICES, SHORTAGE, left_to_driver
 
 _READ_WRITE, _COPY = int(cl.mem_flags.READ_WRITE), int(cl.mem_flags.COPY_HOST_PTR)
 _ACCESSES = (0, _READ_WRITE, int(cl.mem_flags.READ_ONLY), int(cl.mem_flags.WRITE_ONLY))
-_ACCESS = sum(_ACCESSES)
 _SERVED_FLAGS = frozenset(access | copy for access in _ACCESSES for copy in (0, _COPY))
-
-
-class PlainBuffer(LentBuffer):
-    """A lent buffer with the flags that were asked for. Its block is always READ_WRITE."""
-
-    __slots__ = ()
-
-    # The engine sets this.
-    _lent_flags: int
-
-    @property
-    def flags(self) -> int:  # type: ignore[override]
-        return self._lent_flags
-
-    def get_info(self, param: Any, /) -> object:
-        return self._lent_flags if param == cl.mem_info.FLAGS else super().get_info(param)
-
-    def release(self) -> None:
-        """A second call raises, as pyopencl's does."""
-        loan = self.__dict__.pop("_loan", None)
-        if not is_forked():
-            cl.Buffer.release(self)
-        del loan
-
-    def get_sub_region(self, origin: int, size: int, flags: int = 0) -> cl.Buffer:
-        own, asked = self._lent_flags & _ACCESS, flags & _ACCESS
-        if asked and own not in (0, _READ_WRITE, asked):
-            raise RegionError("A sub-region cannot have an access flag that its buffer lacks.")
-        inherited = self._lent_flags & ~_ACCESS if asked else self._lent_flags
-        return self._sub_region(origin, size, flags, flags | inherited)
 
 
 def reason_in_flags(flags: int) -> str | None:
@@ -75,15 +41,14 @@ def plain_buffer(
     engine = engine_of(pool)
     if not flags or (flags == _COPY and engine.traits.reports_default_access):
         flags |= _READ_WRITE
-    if (loan := engine.lend_plain(nbytes, flags, contents)) is None:
+    if (memory := engine.lend_plain(nbytes, flags, contents)) is None:
         pools.free_idle()
         return SHORTAGE
-    buffer = lent_buffer(PlainBuffer, loan, flags)
-    if engine.traits.limits_constant_blocks:
-        block_size: Any = cl.Buffer.get_info(buffer, cl.mem_info.SIZE)
-        if nbytes <= engine.device.max_constant_buffer_size < block_size:
-            return "its block would be too big for a constant parameter"
-    return buffer
+    if engine.traits.limits_constant_blocks and (
+        nbytes <= engine.device.max_constant_buffer_size < whole_block(memory)[0].nbytes
+    ):
+        return "its block would be too big for a constant parameter"
+    return lent_buffer(memory, flags)
 
 
 def serve_buffers(patches: Patches, pools: Pools) -> None:
@@ -100,11 +65,14 @@ def serve_buffers(patches: Patches, pools: Pools) -> None:
         left_to_driver.add(reason_in_flags(buffer.flags) or served, buffer.size)
         return buffer
 
-    def count(buffer: cl.Buffer) -> None:
-        left_to_driver.add(reason_in_flags(buffer.flags) or "a subclass of Buffer", buffer.size)
+    patches.replace_function(cl.Buffer.__init__, _init_and_count)
+    patches.replace_class(cl.Buffer, BufferConstructor(pools.engines, construct))
 
-    patches.observe(cl.Buffer, count)
-    patches.divert(cl.Buffer, BufferConstructor(PlainBuffer, pools.engines, construct))
+
+def _init_and_count(init: Any, buffer: cl.Buffer, *args: Any, **kwargs: Any) -> None:
+    init(buffer, *args, **kwargs)
+    if type(buffer) is not cl.Buffer:
+        left_to_driver.add(reason_in_flags(buffer.flags) or "a subclass of Buffer", buffer.size)
 
 
 def _request(

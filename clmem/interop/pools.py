@@ -10,11 +10,12 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..engine import Engine, hurry_worker
+from ..devices.unpooled import driver_buffer
+from ..engine import Engine, hurry_worker, seen_queue_of
 from ..memory.settings import switch
 from ..pool import Pool, engine_of
 from .expiry import Expiry
-from .known_queues import KnownQueues
+from .tally import SHORTAGE, left_to_driver
 
 
 class Pools:
@@ -28,23 +29,16 @@ class Pools:
         self.engines: dict[int, Engine] = {}
         # The program's wrappers of the contexts that it has made since `install`, by address too.
         self._contexts: dict[int, weakref.ref[cl.Context]] = {}
-        # The contexts that have had a user event, which may outlast a pool.
-        self._with_user_events: set[int] = set()
-        self.queues = KnownQueues()
 
     def all(self) -> list[Pool]:
         return list(self._pools.values())
 
     def note_context(self, context: cl.Context) -> None:
-        self._contexts[context.int_ptr] = weakref.ref(context, hurry_worker)
-        self._with_user_events.discard(context.int_ptr)
-
-    def note_user_event(self, event: cl.UserEvent) -> None:
-        """A program may hold one queue back until another has finished, so neither may wait."""
-        context: Any = event.get_info(cl.event_info.CONTEXT)
-        self._with_user_events.add(context.int_ptr)
-        if pool := self.pool_for(context):
-            engine_of(pool).state.lend_only_plain()
+        with self._lock:
+            for key, reference in list(self._contexts.items()):
+                if reference() is None and key not in self._pools:
+                    self._contexts.pop(key, None)
+            self._contexts[context.int_ptr] = weakref.ref(context, hurry_worker)
 
     def pool_for(self, queue_or_context: Any) -> Pool | None:
         """Return the pool of a queue or a context, or None if no single pool can serve it."""
@@ -67,17 +61,15 @@ class Pools:
 
     def _new_pool(self, context: cl.Context, queue: cl.CommandQueue | None) -> Pool:
         # One of the program's queues if it has any: a second queue would make reuse dearer.
-        queue = queue or self.queues.one_of(context) or cl.CommandQueue(context)
+        queue = queue or seen_queue_of(context) or cl.CommandQueue(context)
         # A wrapper of its own, so that the driver's count shows when the program's are gone.
         own = cl.CommandQueue.from_int_ptr(queue.int_ptr)
-        self.queues.learn(own)
         pool = Pool(own, check=self._check, track=self._track)
+        pool._replace_driver(functools.partial(_from_driver, pool.context))
         # Weakly, since the pool's state is listed for as long as the pool lives.
         on_empty = functools.partial(Pools._drop_with_context, weakref.ref(self), context.int_ptr)
         engine_of(pool).state.on_visit = Expiry(on_empty)
         hurry_worker()
-        if context.int_ptr in self._with_user_events:
-            engine_of(pool).state.lend_only_plain()
         return pool
 
     def _drop_abandoned(self) -> None:
@@ -100,13 +92,18 @@ class Pools:
 
     def _drop_if_queues_are_gone(self, key: int) -> None:
         pool = self._pools[key]
-        # The pool's wrapper, its entry in `queues` and the engine each hold a reference.
-        if engine_of(pool).state.count_queues() == 1 and pool.queue.reference_count <= 3:
+        # The pool's wrapper and the engine each hold a reference.
+        if engine_of(pool).state.count_queues() == 1 and pool.queue.reference_count <= 2:
             del self._pools[key], self.engines[key]
 
-    def free_idle(self) -> bool:
-        """Give back all that the pools keep for reuse. Return whether there was any."""
-        holding = [pool for pool in self.all() if pool.held_blocks]
-        for pool in holding:
-            pool.trim()
-        return bool(holding)
+    def free_idle(self) -> None:
+        """Give back all that the pools keep for reuse."""
+        for pool in self.all():
+            if pool.held_blocks:
+                pool.trim()
+
+
+def _from_driver(context: cl.Context, nbytes: int) -> cl.Buffer:
+    buffer = driver_buffer(context, cl.mem_flags.READ_WRITE, nbytes)
+    left_to_driver.add(SHORTAGE, nbytes)
+    return buffer

@@ -11,12 +11,11 @@ import pyopencl as cl
 import pyopencl.array
 from numpy.typing import DTypeLike
 
-from ..engine import Handle, are_alike, indexed, require_alive, view_of
+from ..engine import Handle, are_alike, borrowing, indexed, require_alive, view_of
 from ..errors import ArgumentError
 from ..layout import Shape, checked_layout, integers
 from ..pressure.out_of_memory import clears_frames
 from ..strides import c_strides, completed_shape, reshaped_strides, retyped
-from . import borrowing
 from .handle import Events, Fillable, released_on_error
 from .resizing import resize
 from .values import assigned_array
@@ -37,8 +36,8 @@ class Buffer(Fillable):
     def borrow(
         self, queue: cl.CommandQueue | None = None
     ) -> AbstractContextManager[pyopencl.array.Array]:
-        """Give a ``pyopencl.array.Array`` of the elements. The block is one write on `queue`."""
-        return borrowing.borrow(self._engine, self, queue)
+        """Give a ``pyopencl.array.Array`` of the elements, at offset 0, for use on `queue`."""
+        return borrowing(self, queue)
 
     def reshape(self, *shape: Shape) -> Buffer:
         """Return a view of another shape, with at most one -1. It never copies."""
@@ -74,6 +73,9 @@ class Buffer(Fillable):
         with released_on_error(result):
             self._engine.copy(result, self, queue, wait_for)
         return result
+
+    def _empty_like(self) -> Buffer:
+        return self._engine.allocate(Buffer, self.shape, self.dtype, self.queue)
 
     def item(self) -> Any:
         """Wait for the only element, and return it as a Python value."""

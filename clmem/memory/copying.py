@@ -19,6 +19,7 @@ from ..engine import (
     foreign_array,
     hold_foreign,
     note_array_event,
+    order_foreign,
     require_alive,
 )
 from ..errors import ArgumentError
@@ -78,7 +79,7 @@ def _from_array(
 ) -> cl.Event:
     gates, keep = _checked(engine, queue, wait_for), list[object]()
     memory: Any = array.base_data
-    _loan = hold_foreign(engine.state, memory, _SOURCE, keep)
+    lent = hold_foreign(engine.state, memory, _SOURCE, keep)
     if not isinstance(memory, cl.MemoryObjectHolder):  # SVM, whose classes macOS lacks.
         memory = memory.as_buffer(array.context or engine.context)
         keep.append(memory)
@@ -89,6 +90,7 @@ def _from_array(
         host = _host_array(engine, target)
         foreign.read(array, memory, host)
         return engine.transfer(target, host, queue, gates, True)
+    order_foreign(engine.state, lent, queue or target.queue)
     awaited = list(array.events)
     gates += array_gates(engine.state, array, queue or target.queue, _SOURCE)
     source = foreign_array(engine.state, array, memory)

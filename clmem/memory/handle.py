@@ -6,7 +6,7 @@ import contextlib
 import numbers
 import traceback
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -15,13 +15,17 @@ from pyopencl.array import Array
 
 from ..background.futures import Fetch
 from ..background.worker import future_of
-from ..engine import Handle
-from ..errors import ArgumentError, OutOfMemoryError
+from ..engine import Handle, require_alive
+from ..errors import HOW_TO_APPLY, ArgumentError, OutOfMemoryError
 from ..pressure.out_of_memory import clears_frames
 from .copying import copy
 from .fill import fill
 from .values import value_bytes
 
+if TYPE_CHECKING:
+    from ..pool import Pool
+
+M = TypeVar("M", bound="DeviceMemory")
 Events = Iterable[cl.Event] | None
 # These of NumPy's functions look only at the shape or the dtype.
 _DESCRIBING = (
@@ -33,6 +37,8 @@ _DESCRIBING = (
     np.iscomplexobj,
     np.isrealobj,
 )
+# What pyopencl's functions ask of an array first.
+_ARRAY_ATTRIBUTES = {"allocator", "base_data", "context", "data", "events", "flags", "offset"}
 
 
 @contextlib.contextmanager
@@ -54,6 +60,12 @@ class DeviceMemory(Handle):
     """Pooled device memory. A context manager that releases it."""
 
     __slots__ = ()
+
+    @property
+    def pool(self) -> Pool:
+        """The pool that it came from."""
+        pool: Pool = self._pool
+        return pool
 
     @clears_frames
     def write(
@@ -92,6 +104,19 @@ class DeviceMemory(Handle):
         """Copy any device memory of the same shape and dtype, and return the event."""
         return copy(self._engine, self, other, queue, wait_for)
 
+    def _empty_like(self: M) -> M:
+        raise NotImplementedError
+
+    def __copy__(self: M) -> M:
+        require_alive(self)
+        with released_on_error(result := self._empty_like()):
+            if not self._is_unwritten:
+                self._engine.copy(result, self, None, None)
+        return result
+
+    def __deepcopy__(self: M, memo: object) -> M:
+        return self.__copy__()
+
     def __bool__(self) -> bool:
         if self.size == 1:
             raise ArgumentError("This element is on the device. Test its item(), or read() it.")
@@ -111,6 +136,20 @@ class DeviceMemory(Handle):
 
     __lt__ = __le__ = __gt__ = __ge__ = _refuse_comparison
     __hash__ = Handle.__hash__
+
+    def _refuse_arithmetic(self, other: object) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} has no arithmetic. Its read() gives a NumPy array. {HOW_TO_APPLY}"
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse_arithmetic
+
+    if not TYPE_CHECKING:  # A type checker would take any name for right.
+
+        def __getattr__(self, name):
+            hint = f" It is no pyopencl array. {HOW_TO_APPLY}" if name in _ARRAY_ATTRIBUTES else ""
+            raise AttributeError(f"clmem's {type(self).__name__} has no attribute {name!r}.{hint}")
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
         if dtype == np.dtype(object):  # An array of buffers, which the caller has asked for.

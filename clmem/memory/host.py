@@ -17,8 +17,9 @@ from ..pressure.holders import Holder, pinned_holders
 from ..pressure.hooks import Hook
 from ..pressure.ladder import Ladder, Shortage
 from ..pressure.out_of_memory import clears_frames, out_of_memory
-from ..sizes import format_size, parse_size
+from ..sizes import parse_size
 from ..stats import Stats
+from ..units import format_size
 
 
 class HostPool:

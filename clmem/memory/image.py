@@ -43,6 +43,9 @@ class Image(DeviceMemory):
     def format(self) -> cl.ImageFormat:
         return self._image_type.format
 
+    def _empty_like(self) -> Image:
+        return self.pool.image(self.shape, self.format, queue=self.queue)
+
 
 class ImageMaker:
     def __init__(self, engine: Engine) -> None:

@@ -27,6 +27,9 @@ class Pitched(Fillable):
         """The bytes from the start of one row to the start of the next."""
         return self._pitch
 
+    def _empty_like(self) -> Pitched:
+        return allocate_pitched(self._engine, self.shape, self.dtype, self.queue)
+
 
 def allocate_pitched(
     engine: Engine, shape: Shape, dtype: DTypeLike, queue: cl.CommandQueue | None

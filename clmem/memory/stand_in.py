@@ -2,29 +2,13 @@
 
 from __future__ import annotations
 
-from typing import SupportsIndex
-
-import pyopencl as cl
-
-from ..engine import Engine, lent_buffer
+from ..engine import Engine
 from ..pressure.shortages import trim
-from ..sizes import parse_size
-from .lending import LentBuffer
 
 
 class MemoryPoolStandIn:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-
-    def __call__(self, nbytes: SupportsIndex | str) -> cl.Buffer:
-        """Lend a real ``pyopencl.Buffer``, which returns when it is dropped or released."""
-        if type(nbytes) is not int or nbytes < 0:
-            nbytes = parse_size(nbytes, "nbytes")
-        return lent_buffer(LentBuffer, self._engine.lend(nbytes))
-
-    def allocate(self, size: SupportsIndex) -> cl.Buffer:
-        """The same as ``pool(size)``."""
-        return self(size)
 
     def free_held(self) -> None:
         """The same as ``trim()``."""

@@ -8,15 +8,13 @@ import sys
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
-from ..engine import Engine, KernelFront, stream
+from ..engine import KernelFront, PoolFront, stream
 from ..errors import ArgumentError
-from .buffer import Buffer
 
 
 def map_items(
-    engine: Engine, step: Callable[..., object], items: Iterable[object], depth: int | None
+    pool: PoolFront[Any], step: Callable[..., object], items: Iterable[object], depth: int | None
 ) -> Generator[Any, None, None]:
-    engine.state.require_open()
     if not callable(step) or isinstance(step, KernelFront):
         raise ArgumentError(
             f"map() needs a Python function as its step, not {type(step).__name__}. "
@@ -29,11 +27,11 @@ def map_items(
         source = iter(items)
     except TypeError as error:
         raise ArgumentError(f"map() needs an iterable of items: {error}.") from error
-    return stream(engine, Buffer, step, _spreads(step), source, min(depth or 0, sys.maxsize))
+    return stream(pool, step, _spreads(step), source, min(depth or 0, sys.maxsize))
 
 
 def _spreads(step: Callable[..., object]) -> bool:
-    """Return whether a tuple's members are separate arguments: not if `step` needs just one."""
+    """Return whether an item's members are separate arguments: not if `step` needs just one."""
     try:
         parameters = inspect.signature(step).parameters.values()
     except (TypeError, ValueError):

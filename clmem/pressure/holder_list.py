@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from traceback import FrameSummary
 
-from ..sizes import format_size
+from ..units import format_size
 from .holders import Holder, site_of
 
 _FRAMES_SHOWN = 6

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import Handle, PoolState, lines_of
+from ..engine import LentMemory, PoolState, lines_of
 from ..layout import describe_layout, dtype_name
-from ..sizes import format_size
+from ..units import format_size
 
 _DTYPES_SHOWN = 3
 
@@ -52,7 +52,7 @@ def device_holders(
         # With no owner, it is another thread's request that is just getting its handle.
         if owner is None or not (capacity or with_spilled):
             continue
-        if owner is Handle:
+        if owner is LentMemory:
             holdings.append(_Holding("lent buffer", (), None, requested, capacity, stack))
         else:
             kind = "borrowed " * is_shared + "spilled " * (not capacity) + owner.__name__.lower()

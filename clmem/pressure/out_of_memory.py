@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from ..errors import OutOfMemoryError
-from ..sizes import format_size
 from ..stats import Stats
+from ..units import format_size
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from ..engine import Engine, Operation, UnmetRequest, poll
 from ..errors import DriverShortageError, OutOfMemoryError
-from ..sizes import format_size
 from ..stats import Stats
+from ..units import format_size
 from .holder_list import list_holders
 from .holders import device_holders
 from .ladder import Ladder, Shortage

@@ -90,6 +90,9 @@ class Kernel(KernelFront):
     def __copy__(self) -> Kernel:
         return self
 
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
     def __repr__(self) -> str:
         parameters = self._signature.parameters
         declarations = ", ".join(parameter.declaration or "?" for parameter in parameters)

@@ -43,6 +43,12 @@ class Program:
     def __getattr__(self, name: str) -> Kernel:
         return self[name]
 
+    def __copy__(self) -> Program:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self
+
     def __repr__(self) -> str:
         return f"<clmem.Program {', '.join(self.__dict__)}>"
 

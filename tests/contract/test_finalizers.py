@@ -141,7 +141,8 @@ USES = {
     "run_on_a_view": lambda pool, add, buffer: pool.run(add, KiB, buffer[KiB:], 1),
     "call": lambda pool, add, buffer: add(KiB, buffer, 1, wait_for=no_events_with_steps(pool)),
     "resize": lambda pool, add, buffer: buffer.resize(2 * DATA.size),
-    "borrow": lambda pool, add, buffer: buffer.borrow().__enter__(),
+    "borrow": lambda pool, add, buffer: pool.apply(lambda x: [pool.stats(), x], buffer),
+    "borrow_a_view": lambda pool, add, buffer: pool.apply(lambda x: pool.stats(), buffer[1:]),
 }
 
 

@@ -205,8 +205,8 @@ def test_labels_pass_through_and_a_record_of_a_refilled_array_is_copied(pool):
 
     results = list(pool.map(lambda item: item, source(), depth=4))
     assert [(record["id"], label) for record, label in results] == [(n, path) for n in range(4)]
-    with pytest.raises(clmem.ArgumentError, match="cannot upload dict"):
-        list(pool.map(print, [{"x": np.ones(1)}]))
+    with pytest.raises(clmem.ArgumentError, match="cannot upload set"):
+        list(pool.map(print, [{1}]))
 
 
 def test_a_step_with_one_parameter_gets_the_whole_tuple(pool):

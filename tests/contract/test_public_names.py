@@ -12,7 +12,7 @@ import pytest
 import clmem
 
 HANDLE = """shape ndim dtype size nbytes capacity_bytes queue release read write read_async
-    write_async fetch copy_from"""
+    write_async fetch copy_from pool"""
 ALLOCATORS = "empty zeros empty_like zeros_like upload pitched image"
 MEMORY_POOL = "allocate free_held stop_holding held_blocks active_blocks managed_bytes active_bytes"
 GEOMETRY, ORDER = "local_size=None, global_offset=None, round_up=False", "queue=None, wait_for=None"
@@ -21,7 +21,7 @@ MODES = "check=None, spill=False, track=None, profile=False"
 CLASSES = {
     "Pool": f"""{ALLOCATORS} queue context device alignment limit host_limit scope build run map
         stats trim finish close on_pressure report record host add_queue {MEMORY_POOL}
-        holders reset_peak record_timeline""",
+        holders reset_peak record_timeline apply""",
     "Buffer": f"{HANDLE} fill resize borrow reshape view copy item",
     "Pitched": f"{HANDLE} fill pitch",
     "Image": f"{HANDLE} format",

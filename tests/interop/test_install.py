@@ -28,11 +28,11 @@ from ..hazards import (
     plain_builds,
     scribble,
 )
-from ..support import SOURCE, books_of, eventually, has_ended, open_gate
+from ..support import SOURCE, books_of, eventually, has_ended, open_gate, unwatched
 
 pytestmark = plain_builds
 
-UNPATCHED_FILL = cl._cl._enqueue_fill_buffer
+UNPATCHED_FILL = unwatched(cl._cl._enqueue_fill_buffer)
 
 
 def small_array(place):

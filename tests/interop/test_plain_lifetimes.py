@@ -13,12 +13,12 @@ from clmem.memory.settings import switch
 
 from ..conftest import change_traits
 from ..hazards import DATA, JUNK, NBYTES, contents, copy, fill, plain_buffer, plain_builds
-from ..support import eventually, has_ended, open_gate
+from ..support import eventually, has_ended, open_gate, unwatched
 
 pytestmark = plain_builds
 
 F = cl.mem_flags
-WRAP_UNSEEN = cl.Buffer.from_int_ptr
+WRAP_UNSEEN = unwatched(cl.Buffer.from_int_ptr)
 RGBA = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.SIGNED_INT32)
 PEEK = """
 kernel void peek(read_only image1d_buffer_t image, global int4 *y) {

@@ -20,7 +20,7 @@ from clmem.devices import default_queue
 
 from ..conftest import stage_transfers
 from ..isolated import isolated
-from ..support import SOURCE, KiB, MiB, eventually, has_ended, open_gate, run_program
+from ..support import SOURCE, KiB, MiB, eventually, has_ended, open_gate, run_program, unwatched
 from ..survival import Cycle, start
 from ..table import REAL
 from ..watching import watch_calls, watch_chunks
@@ -79,6 +79,9 @@ def test_in_a_forked_child_the_pool_raises_and_calls_no_driver():
     buffer.read_async(result, wait_for=[gate])
     pool.empty(KiB, np.uint8).release()
 
+    witness = unwatched(cl.Buffer.from_int_ptr)(lent.int_ptr)
+    references = witness.reference_count
+
     def spy(*arguments, **keywords):
         raise AssertionError("The child called the driver.")
 
@@ -90,7 +93,7 @@ def test_in_a_forked_child_the_pool_raises_and_calls_no_driver():
     def use_the_pool():
         for name in ("get_platforms", "enqueue_marker", "enqueue_fill_buffer", "enqueue_copy"):
             setattr(cl, name, spy)
-        cl.Event.get_info = cl.Event.wait = cl.CommandQueue.flush = cl.Buffer.release = spy
+        cl.Event.get_info = cl.Event.wait = cl.CommandQueue.flush = spy
         for call in (
             clmem.Pool,
             lambda: clmem.Pool(pool.queue),
@@ -112,6 +115,7 @@ def test_in_a_forked_child_the_pool_raises_and_calls_no_driver():
                 call()
         buffer.release()
         lent.release()
+        assert witness.reference_count == references
         pool.close()
         gc.collect()
 
@@ -204,7 +208,7 @@ def test_a_pool_that_is_dropped_frees_its_memory_and_leaves_no_thread():
             pool.on_pressure(lambda _: pool.trim())
             Cycle(pool.zeros(KiB, np.uint8), lent)
         # A second wrapper, whose count shows whether the pool still holds the memory.
-        return cl.Buffer.from_int_ptr(lent.int_ptr)
+        return unwatched(cl.Buffer.from_int_ptr)(lent.int_ptr)
 
     gc.disable()
     for in_cycles in (False, True):

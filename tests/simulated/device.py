@@ -12,6 +12,8 @@ import pyopencl as cl
 
 from clmem.engine import Clock
 
+from ..support import unwatched
+
 COMPLETE, SUBMITTED, QUEUED = 0, 2, 3
 FAILED = -5
 HANG = "The host waits, but no command can run."
@@ -40,7 +42,8 @@ class Access:
 class Queue(cl.CommandQueue):
     def __init__(self, device, out_of_order):
         flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        super().__init__(device.context, properties=flag if out_of_order else 0)
+        # Its commands are C code's to clmem, which therefore has to be told of it.
+        unwatched(cl.CommandQueue.__init__)(self, device.context, None, flag * out_of_order)
         self.scheduler, self.in_order, self.references = device, not out_of_order, 0
         # Sets of commands are bit masks: all so far, and those that hold later ones back.
         self.all = self.blocking = 0
@@ -60,7 +63,7 @@ class Command(cl.UserEvent):
     """With no queue, this is a gate. The real event is only a handle: `status` is what counts."""
 
     def __init__(self, device, name, queue=None, waits=(), accesses=(), run=None, host=None):
-        super().__init__(device.context)
+        unwatched(cl.UserEvent.__init__)(self, device.context)
         super().set_status(COMPLETE)
         self.scheduler, self.name, self.queue, self.references = device, name, queue, 0
         self.waits, self.accesses, self.run = waits, accesses, run

@@ -15,6 +15,7 @@ from ctypes import c_int32, c_size_t, string_at
 
 import pyopencl as cl
 
+from ..support import unwatched
 from ..table import NO_MEMORY, REAL, refuse
 from .device import Access, Command, Device, Memory
 
@@ -57,6 +58,13 @@ def walked_spans(walk):
     for side, start in enumerate(starts, 1):
         reaches = [(axis[0] - 1) * axis[side] for axis in axes]
         yield start + sum(min(0, each) for each in reaches), sum(map(abs, reaches)) + word_size
+
+
+def merged_spans(walk):
+    """The same of a merge's view, its earlier elements and its temporary. Its axes count bytes."""
+    _, start, count, _, size = struct.unpack_from("4qi", walk)
+    first, span = next(walked_spans(walk))
+    return (first, span - size + 1), (start, count * size), (0, count * size)
 
 
 class Driver(Device):
@@ -186,13 +194,13 @@ class Driver(Device):
     def clCreateBuffer(self, context, flags, size, contents, code):
         assert self.pins_only_if_forced or not flags & FORCE_HOST_MEMORY, "The flag is unknown."
         address = REAL["clCreateBuffer"](context, flags & ~FORCE_HOST_MEMORY, size, contents, code)
-        real = cl.Buffer.from_int_ptr(address, retain=False)
+        real = unwatched(cl.Buffer.from_int_ptr)(address, retain=False)
         pinning = FORCE_HOST_MEMORY if self.pins_only_if_forced else cl.mem_flags.ALLOC_HOST_PTR
         is_pinned = bool(flags & pinning)
         return self._keep(Memory(size, real, is_pinned=is_pinned), is_used=bool(contents))
 
     def clCreateImage(self, *arguments):
-        real = cl.Image.from_int_ptr(REAL["clCreateImage"](*arguments), retain=False)
+        real = unwatched(cl.Image.from_int_ptr)(REAL["clCreateImage"](*arguments), retain=False)
         return self._keep(Memory(real.width * real.height * real.element_size, real))
 
     def clCreateSubBuffer(self, address, flags, kind, region, code):
@@ -350,6 +358,11 @@ class Driver(Device):
         if kernel_name(kernel) == "copy_strided":
             name, spans = "copy", zip(buffers, walked_spans(arguments[2]), strict=True)
             accesses = [Access(x, *span, writes=not side) for side, (x, span) in enumerate(spans)]
+        elif kernel_name(kernel) == "merge_strided":
+            name, spans = "merge", merged_spans(arguments[2])
+            accesses = [
+                Access(x, *span, writes=True) for x, span in zip(buffers, spans, strict=True)
+            ]
         else:  # Each kernel of `support.SOURCE` writes its last buffer, four bytes to a work item.
             name = "kernel"
             accesses = [Access(x, 0, 4 * count, writes=x is buffers[-1]) for x in buffers]

@@ -11,7 +11,7 @@ import clmem
 from clmem.background import worker
 from clmem.background.visits import needs_polling, visit
 from clmem.devices import default_queue, traits
-from clmem.engine import pool_states, strided_kernel
+from clmem.engine import overlook_queues, pool_states, strided_kernel
 
 from ..clocks import using
 from ..model import Model
@@ -73,6 +73,7 @@ class World(Driver):
         )
 
     def __enter__(self):
+        overlook_queues()  # The real one, and those of earlier worlds.
         self._other_states = pool_states()
         self._patches = patches = contextlib.ExitStack()
         patches.enter_context(mock.patch.object(traits, "traits_of", lambda device: self.traits))

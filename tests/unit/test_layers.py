@@ -9,11 +9,11 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[2] / "clmem"
 # From the top down.
 LAYERS = """
-    __main__ cli __init__ selftest pytest_plugin dask interop pool diagnostics programs memory
+    __main__ cli __init__ public selftest pytest_plugin dask interop pool diagnostics programs memory
     pressure background devices
-    engine/__init__ engine/api engine/spilling engine/launch engine/commands engine/handles
-    engine/pool engine/memory engine/order engine/host engine/policy engine/driver
-    loader private shipped strides layout sizes text errors stats
+    engine/__init__ engine/api engine/spilling engine/launch engine/watching engine/commands
+    engine/handles engine/pool engine/memory engine/order engine/host engine/policy engine/driver
+    loader private shipped strides layout sizes text errors stats units
 """.split()  # noqa: SIM905
 TEXT = re.compile(r'""".*?"""|(?<![f\w])"[^"\n]*"|#[^\n]*', re.DOTALL)
 # A function or a class at the top of a part of the engine, or a constant.
@@ -30,6 +30,8 @@ def layer_of(name):
 
 
 def imported_modules(statements, package):
+    # What only a type checker imports is no use.
+    statements = re.sub(r"(?m)^if TYPE_CHECKING:\n( +.*\n)+", "", statements)
     for node in ast.walk(ast.parse(statements)):
         if isinstance(node, ast.ImportFrom) and node.level:
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)

@@ -13,7 +13,8 @@ from clmem.diagnostics.traces.reader import read_trace
 from clmem.diagnostics.traces.replay import replay
 from clmem.engine import Block, Cache, FreeList, size_class
 from clmem.errors import ArgumentError
-from clmem.sizes import format_size, parse_size, round_up
+from clmem.sizes import parse_size, round_up
+from clmem.units import format_size
 
 TRACES = Path(__file__).parents[2] / "benchmarks" / "traces"
 NAMES = ["boxtree_fmm", "cg_poisson", "grow_concat", "image_cle"]

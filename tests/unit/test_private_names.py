@@ -11,12 +11,12 @@ import pytest
 from pyopencl import _cl
 
 import clmem
-from clmem.interop import bounds
-from clmem.private import enqueue_functions
+from clmem.engine import Commands, uses_function
+from clmem.private import ENQUEUE_FUNCTIONS
 
 PACKAGE = Path(clmem.__file__).parent
 MODULE = PACKAGE / "private.py"
-SOURCES = [path for suffix in ("py", "pyx", "pxd") for path in PACKAGE.rglob(f"*.{suffix}")]
+SOURCES = [path for suffix in ("py", "pyx", "pxi") for path in PACKAGE.rglob(f"*.{suffix}")]
 ARRAY_PARAMETERS = list(inspect.signature(pyopencl.array.Array.__init__).parameters)
 
 
@@ -71,9 +71,12 @@ def test_the_private_names_in_that_module_exist():
     assert ARRAY_PARAMETERS[1:7] == ["cq", "shape", "dtype", "order", "allocator", "data"]
 
 
-@pytest.mark.parametrize("command", bounds._ENDS)
-def test_each_bounded_command_exists_with_the_parameters_that_its_check_takes(command):
-    module, name = next(place[:2] for place in enqueue_functions() if place[2] == command)
-    theirs = re.findall(r"[(,] ?(\w+):", getattr(module, name).__doc__)
-    ours = [name for name in inspect.signature(bounds._ENDS[command]).parameters if name.strip("_")]
-    assert ours == theirs[: len(ours)]
+def test_each_command_in_the_table_exists_with_the_parameters_that_the_table_takes():
+    table = {name: uses for name in ENQUEUE_FUNCTIONS if (uses := uses_function(name))}
+    unmatched = {name for name in vars(Commands) if not name.startswith("_")}
+    unmatched -= {uses.__name__ for uses in table.values()}
+    assert unmatched == (set() if hasattr(cl, "SVM") else {"copy_svm", "fill_svm"})
+    for name, uses in table.items():
+        theirs = re.findall(r"[(,] ?(\w+):", ENQUEUE_FUNCTIONS[name].__doc__)
+        ours = [each for each in inspect.signature(uses).parameters if each.strip("_")]
+        assert ours == theirs[: len(ours)]

@@ -12,36 +12,62 @@ import importlib.util
 import os
 import sys
 import types
+from collections.abc import Callable
+from typing import TypeVar
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 
-class _ImportWatcher:
-    def __init__(self) -> None:
-        self._settings = os.environ["CLMEM_RUN_FOLDER"], os.environ["CLMEM_RUN_ALL_BUFFERS"] == "1"
-        self._is_searching = False
+class ImportWatcher:
+    """Calls `start` once pyopencl, or the part of clmem that needs it, has been imported."""
+
+    def __init__(self, start: Callable[[], None]) -> None:
+        self._start, self._is_busy = start, False
+        if "pyopencl" in sys.modules:
+            start()
+        else:
+            sys.meta_path.insert(0, self)
+
+    def stop(self) -> bool:
+        """Return whether it was still waiting."""
+        if is_waiting := self in sys.meta_path:
+            sys.meta_path.remove(self)
+        return is_waiting
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         # clmem imports pyopencl, and cannot be used before its own import has ended.
-        if name not in ("clmem", "pyopencl") or self._is_searching:
+        if self._is_busy or not (name == "pyopencl" or name.partition(".")[0] == "clmem"):
             return None
-        self._is_searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._is_searching = False
+        spec = self._unwatched(importlib.util.find_spec, name)
         if spec is None or spec.loader is None:
             return spec
         execute = spec.loader.exec_module
 
-        def execute_and_follow(module: types.ModuleType) -> None:
-            is_first = self in sys.meta_path
-            if is_first:
-                sys.meta_path.remove(self)
-            execute(module)
-            if is_first:
-                importlib.import_module("clmem.cli.workers").follow_this_process(*self._settings)
+        def execute_and_start(module: types.ModuleType) -> None:
+            self._unwatched(execute, module)
+            if self.stop():
+                self._start()
 
-        spec.loader.exec_module = execute_and_follow  # type: ignore[method-assign]
+        spec.loader.exec_module = execute_and_start  # type: ignore[method-assign]
         return spec
+
+    def _unwatched(self, function: Callable[[A], R], argument: A) -> R:
+        self._is_busy = True
+        try:
+            return function(argument)
+        finally:
+            self._is_busy = False
+
+
+def follow_new_processes(address: str, all_buffers: bool) -> None:
+    paths = [os.path.dirname(__file__), os.environ.get("PYTHONPATH")]
+    os.environ.update(
+        PYTHONPATH=os.pathsep.join(filter(None, paths)),
+        CLMEM_RUN_PREFIX=sys.prefix,
+        CLMEM_RUN_MAILBOX=address,
+        CLMEM_RUN_ALL_BUFFERS=str(int(all_buffers)),
+    )
 
 
 def _start() -> None:
@@ -49,7 +75,10 @@ def _start() -> None:
     sys.path[:] = [path for path in sys.path if path != folder]
     # Another installation of Python need not have clmem.
     if os.environ.get("CLMEM_RUN_PREFIX") == sys.prefix:
-        sys.meta_path.insert(0, _ImportWatcher())
+        settings = os.environ["CLMEM_RUN_MAILBOX"], os.environ["CLMEM_RUN_ALL_BUFFERS"] == "1"
+        ImportWatcher(
+            lambda: importlib.import_module("clmem.cli.workers").follow_this_process(*settings)
+        )
     # The environment may have a module of this name, which this one has hidden.
     own = sys.modules.pop("sitecustomize")
     try:

@@ -7,7 +7,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...sizes import format_size
+from ...units import format_size
 from .history import Curve, History
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.

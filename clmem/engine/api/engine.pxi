@@ -32,34 +32,43 @@ cdef class Engine:
         self.give_block(handle, least, False, handle.own_queue)
         return handle
 
-    def lend(self, nbytes):
-        """Return a loan of a new block."""
-        cdef Handle loan = self.blank(Handle, layout_of(nbytes, BYTE), None)
+    cpdef LentMemory lend(self, nbytes):
+        """Return the holder of a new loan."""
+        begin_lending(self.state)
+        cdef LentMemory memory = self.blank(LentMemory, layout_of(nbytes, BYTE), None)
         # A lent buffer is a real one even if empty, and drivers have none of size zero.
-        self.give_block(loan, 1, True, loan.own_queue)
-        return loan
+        self.give_block(memory, 1, True, memory.own_queue)
+        return memory
 
-    cpdef Handle lend_plain(self, nbytes, int flags, cnp.ndarray contents):
-        """Return a loan of a block that nothing uses or holds, or None if memory is short.
+    cpdef LentMemory lend_plain(self, nbytes, int flags, cnp.ndarray contents):
+        """The same of a block that nothing uses or holds, or None if memory is short.
 
-        `contents` are None, or contiguous bytes that are in place on return.
+        `contents` are contiguous bytes, or None for zeros. They are in place on return.
         """
         if nbytes > self.state.cache.largest:
             return None
-        cdef Handle loan = self.blank(Handle, layout_of(nbytes, BYTE), None)
-        cdef Request request = new_request(loan.extent(), 0, loan.own_queue, None)
+        begin_lending(self.state)
+        cdef LentMemory memory = self.blank(LentMemory, layout_of(nbytes, BYTE), None)
+        cdef Request request = new_request(memory.extent(), 0, memory.own_queue, None)
         cdef DeviceBlock block
         request.is_lent, request.plain_flags = True, flags
         try:
             block = self.state.acquire(request)
             if block is None:
                 return None
-            loan.adopt(block)
-            if contents is not None:
+            memory.adopt(block)
+            if contents is None:
+                self.clear(memory)
+            else:
                 write_privately(self.state, block.memory, contents)
-        except DriverShortageError:
+        except (DriverShortageError, OutOfMemoryError):
             return None
-        return loan
+        return memory
+
+    cpdef clear(self, LentMemory memory):
+        """Give a new loan the zeros that programs expect of memory from the driver."""
+        if memory.layout.nbytes:
+            write_zeros(memory)
 
     cdef Handle blank(self, cls, Layout layout, queue):
         if queue is None:
@@ -71,8 +80,6 @@ cdef class Engine:
         cdef Request request = new_request(handle.extent(), least, queue, handle.image)
         cdef DeviceBlock block = None
         request.is_lent = is_lent
-        if is_lent and self.state.lends_plain:
-            request.plain_flags = READ_WRITE
         if not request.least:
             self.state.require_open()
             self.state.cache.allocations += 1
@@ -220,13 +227,15 @@ cdef class Engine:
         """
 
     def borrow(self, Handle buffer not None, queue):
-        """Return a loan of a buffer's block, behind its commands so far."""
-        return borrow_block(buffer, queue)
+        """Return a holder of a buffer's block, and put the queue behind its commands so far."""
+        begin_lending(self.state)
+        cdef LentMemory memory = new_holder(self, self.state, None)
+        hand_over(buffer, self.state.queue_for(queue), memory)
+        return memory
 
-    def end_borrow(self, Handle loan not None, queue, events):
+    def end_borrow(self, LentMemory memory not None, queue, events):
         """Count all that is on the queue, and `events`, as one write of the borrowed block."""
-        if not self.state.is_closed:
-            end_block_borrow(loan, queue, events)
+        hand_back(memory, self.state.queue_for(queue), events)
 
     def resize_in_place(self, Handle buffer not None, shape, bint preserve):
         """Change a buffer's shape, and return whether its block was big enough for that."""

@@ -56,7 +56,7 @@ cdef bint is_moving(PoolState state) except -1:
     state.tracker.flush()
     state.tracker.retire_all()
     # A marker does not show whether the unseen commands ahead of it are running.
-    if state.tracker.completed > completed or (state.returns.has_lent and state.tracker.is_busy()):
+    if state.tracker.completed > completed or (state.fences.has_lent and state.tracker.is_busy()):
         return True
     return state.tracker.is_running()
 
@@ -66,8 +66,8 @@ cdef wait_for_commands():
     cdef bint is_busy = True
     cdef PoolState state
     for state in states:
-        if state.returns.has_lent and is_usable(state):
-            state.returns.fence(True)
+        if state.fences.has_lent and is_usable(state):
+            state.fences.fence(True)
     while is_busy and has_time(started, moved_at):
         # A thread that has waited for the last command may still be on its way out of the driver.
         is_busy = count_busy_wait_threads() > 0

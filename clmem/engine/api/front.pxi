@@ -6,10 +6,37 @@ cdef class PoolFront:
     cdef Engine engine
     cdef object buffer_type
     cdef object copy_kernel
+    # None, unless the pool replaces the driver. Then it serves what the pool has no room for.
+    cdef object driver_buffer
 
     def __init__(self, Engine engine not None, buffer_type, copy_kernel):
         self.engine, self.buffer_type = engine, buffer_type
-        self.copy_kernel = copy_kernel
+        self.copy_kernel, engine.state.pool = copy_kernel, weakref.ref(self)
+
+    def _replace_driver(self, driver_buffer):
+        """From now on, lend memory that programs cannot tell from the driver's new memory."""
+        self.driver_buffer, self.engine.state.allocator.replaces_driver = driver_buffer, True
+
+    def __call__(self, nbytes):
+        """Lend a real ``pyopencl.Buffer``, which returns when it is dropped or released."""
+        if type(nbytes) is not int or nbytes < 0:
+            nbytes = parse_size(nbytes, "nbytes")
+        if self.driver_buffer is None:
+            return lent_buffer(self.engine.lend(nbytes))
+        try:
+            memory = self.engine.lend(nbytes)
+            self.engine.clear(memory)
+            return lent_buffer(memory)
+        except OutOfMemoryError:
+            memory = None
+        return self.driver_buffer(nbytes)
+
+    @cython.binding(True)
+    def apply(self, function, /, *args, **kwargs):
+        """Call `function` with each buffer as a pyopencl array, and return its arrays as buffers."""
+        cdef Application application = Application.__new__(Application)
+        application.engine, application.buffer_type = self.engine, self.buffer_type
+        return application.run(function, args, kwargs)
 
     @classmethod
     def __class_getitem__(cls, buffer_type):
@@ -103,15 +130,15 @@ cdef class KernelFront(CompiledKernel):
 
     cdef Engine engine_for(self, tuple args):
         """Return that of the first buffer, else of the first lent memory, else the builder."""
+        cdef LentMemory lent
         for value in args:
             if isinstance(value, Handle) and (<Handle>value)._engine is not None:
                 return (<Handle>value)._engine
         for value in args:
             memory = value.base_data if isinstance(value, PyopenclArray) else value
-            if type(memory) is not PyopenclBuffer and isinstance(memory, PyopenclBuffer):
-                loan = getattr(memory, "_loan", None)
-                if isinstance(loan, Handle) and (<Handle>loan).is_alive():
-                    return (<Handle>loan)._engine
+            lent = lent_memory_of(memory) if isinstance(memory, PyopenclBuffer) else None
+            if lent is not None and lent.is_alive():
+                return lent._engine
         cdef Engine engine = self.builder()
         if engine is None or engine.state.is_closed:
             raise self.rules.refusals.no_pool()

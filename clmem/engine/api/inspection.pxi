@@ -5,7 +5,8 @@ def whole_block(Handle handle not None, bint may_be_private=False):
     """Return a view of a block with its guards, and where its contents start and end.
 
     Writes through the view don't count as the user's. With `may_be_private`, its queue is the
-    private one if the block is idle. That of a plain block is never the user's.
+    private one if the block is idle. That of a lent block is the user's only if no other is known,
+    since it waits for them all.
     """
     cdef PoolState state = handle.state
     require_alive(handle)
@@ -17,23 +18,11 @@ def whole_block(Handle handle not None, bint may_be_private=False):
     with state.lock:
         if may_be_private and not (block.is_unfenced or block.is_in_use()):
             view.inspect(handle.image, state.own_queues.private())
+        elif block.plain_flags or (not block.has_handle and state.inventory.sole_queue is None):
+            view.inspect(handle.image, state.own_queues.guarding())
         else:
-            queue = state.own_queues.guarding() if block.plain_flags else handle.own_queue
-            view.inspect(handle.image, queue)
+            view.inspect(handle.image, handle.own_queue)
     return view, block.start, block.start + block.nbytes
-
-
-def end_painting(Handle view not None):
-    """Keep the writes through a view of `whole_block` out of the program's sight and way."""
-    cdef PoolState state = view.state
-    cdef DeviceBlock block = view.live_block()
-    if block is None or block.writer is None:
-        return
-    if view.own_queue is state.own_queues.private_if_made:
-        wait(state.tracker, block.writer)
-    elif block.is_lent and not block.plain_flags:
-        with state.lock:
-            state.returns.order_behind(block)
 
 
 def mark_write(Handle view not None, queue):
@@ -49,31 +38,30 @@ def read_guard(Handle view not None, out, queue):
     return start_read(view, view.layout, queue_of(view, queue), out, None)
 
 
-def lent_blocks(engine, bint unreturned):
-    """Return handles that own the returned lent blocks, or else those that are still out.
+def lent_blocks(engine, str which):
+    """Return holders of lent blocks: the "returned" ones, "all" others, or those that were "used".
 
     Each is fenced, so that a write to it comes after other code's commands on every queue.
     """
     cdef PoolState state = engine.state
     cdef DeviceBlock block
-    cdef list blocks
-    layout_of(0, np.uint8)  # Any Python code that a dtype needs must run before the lock is held.
+    cdef Loan loan
+    cdef list loans
+    layout_of(0, BYTE)
     with state.lock:
         state.returns.drain()
-        if unreturned:
-            blocks = [block for block in state.inventory.owned_blocks() if block.is_lent]
-        else:
-            blocks = state.returns.unchecked[:]
-        for block in blocks:
-            state.returns.note_unseen_uses(block)
-        if blocks:
-            state.returns.fence()
-        handles = [handle_for(engine, state, block) for block in blocks]
-        for block in blocks if unreturned else ():
-            block.owners += 1
-        if not unreturned:
-            del state.returns.unchecked[:]
-        return handles
+        loans = list(state.loans.unchecked) if which == "returned" else state.loans.take_used()
+        if which == "all":
+            loans = [block.loan for block in state.inventory.blocks if block.loan is not None]
+        for loan in loans:
+            state.fences.note_unseen_uses(loan.block)
+        if loans:
+            state.fences.fence()
+        return [holder_of(engine, state, loan.block) for loan in loans]
+
+
+def is_plain(Handle handle not None):
+    return handle.block is not None and handle.block.plain_flags != 0
 
 
 @cython.no_gc

@@ -2,11 +2,9 @@
 
 # Up to this size, a copy costs less than the wait between two queues does.
 cdef int64_t SMALL_COPY = 64 << 10
-# Each level of tuples takes some of the C stack.
-cdef int MOST_NESTING = 100
 # These are passed on as they are, both to a step and from it.
 cdef tuple HOST_VALUES = (type(None), str, np.generic, numbers.Number, os.PathLike)
-cdef str HOST_KINDS = "a number, text, a path, None, or a tuple of those"
+cdef str HOST_KINDS = "a number, text, a path, None, or a tuple or dict of those"
 
 
 @cython.final
@@ -77,9 +75,12 @@ cdef class Round:
         try:
             given = self.upload(item, 0)
             self.wait_for_sends()
-            self.outcome = self.read(
-                step(*given) if spreads and isinstance(item, tuple) else step(given), 0
-            )
+            if spreads and isinstance(item, dict):
+                self.outcome = self.read(step(**given), 0)
+            elif spreads and isinstance(item, tuple):
+                self.outcome = self.read(step(*given), 0)
+            else:
+                self.outcome = self.read(step(given), 0)
             if self.last is None:
                 marker = Marker.__new__(Marker)
                 marker.begin(state, state.main_queue, None)
@@ -102,8 +103,8 @@ cdef class Round:
 
     cdef upload(self, item, int depth):
         if type(item) is not cnp.ndarray:
-            if isinstance(item, tuple):
-                return same_kind(item, [self.upload(member, deeper(depth)) for member in item])
+            if isinstance(item, (tuple, dict)):
+                return same_kind(item, [self.upload(x, deeper(depth)) for x in members_of(item)])
             if isinstance(item, Handle) or isinstance(item, HOST_VALUES):
                 return passed_on(item)
         cdef cnp.ndarray array = as_array(item, "map()")
@@ -140,13 +141,17 @@ cdef class Round:
     cdef read(self, value, int depth):
         if isinstance(value, Handle):
             return self.read_handle(<Handle>value)
-        if isinstance(value, tuple):
-            return same_kind(value, [self.read(member, deeper(depth)) for member in value])
+        if isinstance(value, (tuple, dict)):
+            return same_kind(value, [self.read(x, deeper(depth)) for x in members_of(value)])
+        if isinstance(value, PyopenclArray):
+            # A later round may write to it, and nothing would make that wait for a read.
+            queue = value.queue if is_pools_queue(value.queue, self.engine) else None
+            return self.read_handle(copy_of_array(self.engine, self.cls, value, queue))
         if cnp.PyArray_Check(value) or isinstance(value, HOST_VALUES):
             return passed_on(value)
         raise ArgumentError(
             f"map(): the step returned {type(value).__name__}. It may return clmem's device "
-            f"memory, a NumPy array, {HOST_KINDS}."
+            f"memory, a pyopencl or NumPy array, {HOST_KINDS}."
         )
 
     cdef Read read_handle(self, Handle handle):
@@ -206,6 +211,10 @@ cdef class Round:
         self.queues.state.undelivered.difference_update(self.reads)
 
 
+cdef bint is_pools_queue(queue, Engine engine) except -1:
+    return queue is not None and (queue.context, queue.device) == (engine.context, engine.device)
+
+
 cdef see_started(PoolState state, Command command):
     if not state.traits.starts_unflushed:
         flush(state.tracker, command)
@@ -218,19 +227,9 @@ cdef passed_on(value):
     return value.copy() if isinstance(value, np.void) else value
 
 
-cdef int deeper(int depth) except -1:
-    if depth == MOST_NESTING:
-        raise ArgumentError(f"map() takes tuples that are nested at most {MOST_NESTING} deep.")
-    return depth + 1
-
-
-cdef same_kind(model, list members):
-    return model._make(members) if hasattr(model, "_make") else tuple(members)
-
-
 cdef arrays_of(outcome):
     if type(outcome) is Read:
         return (<Read>outcome).result()
-    if isinstance(outcome, tuple):
-        return same_kind(outcome, [arrays_of(member) for member in outcome])
+    if isinstance(outcome, (tuple, dict)):
+        return same_kind(outcome, [arrays_of(member) for member in members_of(outcome)])
     return outcome

@@ -9,11 +9,13 @@ cdef Py_ssize_t MOST_IF_SMALL = 16, ROUNDS_BEHIND = 2
 cdef object END = object()
 
 
-def stream(Engine engine not None, cls, step, bint spreads, source, Py_ssize_t depth):
-    """Yield each item's result. If `spreads`, a tuple's members are the step's arguments.
+def stream(PoolFront pool not None, step, bint spreads, source, Py_ssize_t depth):
+    """Yield each item's result. If `spreads`, a tuple's or dict's members are the step's arguments.
 
     A `depth` of 0 leaves it to `wants_another`.
     """
+    cdef Engine engine = pool.engine
+    cls = pool.buffer_type
     cdef CopyQueues queues = new_copy_queues(engine.state)
     cdef list rounds = []
     cdef bint has_more = True

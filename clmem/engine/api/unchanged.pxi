@@ -10,11 +10,11 @@ cdef frozenset ACCESS_FLAGS = frozenset(
 cdef class BufferConstructor:
     """Stands for ``pyopencl.Buffer``. `engines` are by the address of their context."""
 
-    cdef object buffer_type, construct
+    cdef object construct
     cdef dict engines
 
-    def __init__(self, buffer_type, dict engines, construct):
-        self.buffer_type, self.engines, self.construct = buffer_type, engines, construct
+    def __init__(self, dict engines, construct):
+        self.engines, self.construct = engines, construct
 
     def __call__(self, *args, **kwargs):
         buffer = None
@@ -30,42 +30,40 @@ cdef class BufferConstructor:
             return None
         if flags not in ACCESS_FLAGS or size <= 0:
             return None
-        loan = engine.lend_plain(size, flags, None)
-        return None if loan is None else lent_buffer(self.buffer_type, loan, flags)
+        memory = engine.lend_plain(size, flags, None)
+        return None if memory is None else lent_buffer(memory, flags)
 
 
 @cython.final
-cdef class Enqueue:
-    """Stands for one of pyopencl's enqueue functions.
+cdef class ArrayConstructor:
+    """Stands for the ``__init__`` of a pyopencl array, and gives it its context's pool.
 
-    `checked` does too, and is called where the driver would miss the end of a lent buffer.
+    `pool_for` returns that of a queue or a context, or None.
     """
 
     cdef dict __dict__
-    cdef object original, checked, pools, mark
+    cdef Patches patches
+    cdef object original, pool_for
+    cdef dict engines
 
-    def __init__(self, original, checked, pools):
-        self.original, self.checked, self.pools = original, checked, pools
-        self.mark = pools.queues.mark
+    def __init__(self, Patches patches, original, dict engines, pool_for):
+        self.patches, self.original = patches, original
+        self.engines, self.pool_for = engines, pool_for
 
-    def __call__(self, *args, **kwargs):
-        queue = args[0] if args else kwargs.get("queue")
-        if getattr(queue, "_clmem_mark", None) is not self.mark:
-            self.pools.queues.learn(queue)
-        enqueue = self.original
-        if self.checked is not enqueue and (has_spare(args) or has_spare(kwargs.values())):
-            enqueue = self.checked
-        try:
-            return enqueue(*args, **kwargs)
-        except cl.MemoryError:
-            # A driver may allocate at the first command, and miss the memory that a pool keeps.
-            if not self.pools.free_idle():
-                raise
-        return enqueue(*args, **kwargs)
+    def __get__(self, array, cls):
+        return self if array is None else MethodType(self, array)
 
+    def __call__(self, array, cq, shape, dtype, order="C", allocator=None, data=None, *args, **kw):
+        # One that was handed on from another array stands for None, and may be another context's.
+        if allocator is None or (
+            isinstance(allocator, PoolFront) and (<PoolFront>allocator).driver_buffer is not None
+        ):
+            if self.patches.users and data is None:
+                allocator = self.choose(cq or kw.get(ARRAY_CONTEXT), kw.get(ARRAY_QUEUE))
+        self.original(array, cq, shape, dtype, order, allocator, data, *args, **kw)
 
-cdef bint has_spare(arguments) except -1:
-    for argument in arguments:
-        if getattr(argument, "_may_have_spare", False):
-            return True
-    return False
+    cdef choose(self, place, queue):
+        cdef Engine engine = self.engines.get(place.int_ptr) if type(place) is Context else None
+        if engine is None or engine.state.is_closed:
+            return self.pool_for(queue or place)
+        return engine.state.pool()

@@ -76,7 +76,7 @@ cdef list user_events_behind(Command writer):
 cdef class Hold(Operation):
     """Keeps a block where it is for another pool's command, and tells what that must wait for."""
 
-    cdef Handle loan
+    cdef Handle owner
     cdef Memory memory
 
     cdef Command track(self):
@@ -93,12 +93,11 @@ cdef class Hold(Operation):
         if block.present_failure() is not None:
             raise failure_error(block.failure)
         self.memory = block.memory
-        self.loan.share(block)
-        block.owners += 1
+        self.owner.share(block)
         return None
 
     cdef end(self, Command reader):
-        """If this raises, the loan lasts until `reader` is retired, which holds it."""
+        """If this raises, the block stays until `reader` is retired, which holds `owner`."""
         cdef PoolState state = self.state
         cdef Event event
         if reader is not None and not reader.is_retired:
@@ -106,13 +105,13 @@ cdef class Hold(Operation):
             with state.lock:
                 if not state.is_closed:
                     queue = state.own_queues.other_pools()
-                    state.tracker.add_reader(queue, self.loan.block, event, self.gates)
+                    state.tracker.add_reader(queue, self.owner.block, event, self.gates)
                     self.note_uses()
-        self.loan.end()
+        self.owner.end()
 
 
 cdef object copy_between_pools(Handle target, Handle source, queue_wrapper, list gates):
-    """Return the event, or None if either pool would first have to make room.
+    """Return the event, or None if either pool would first have to make room, or has a borrow.
 
     No thread may hold two pools' locks. So the target's pool copies from memory that it does not
     track, and the source's pool then counts that command as a reader. Other threads may be waiting
@@ -124,15 +123,15 @@ cdef object copy_between_pools(Handle target, Handle source, queue_wrapper, list
     cdef Operation copy = None
     hold.begin(source.state, None, list(gates or ()))
     hold.use(source, source.layout, False, COPY_SOURCE)
-    hold.loan = new_handle(Handle, source._engine, source.state, hold.first.layout, None, None)
-    if not hold.submit_at_once():
+    hold.owner = new_handle(Handle, source._engine, source.state, hold.first.layout, None, None)
+    if is_borrowed(source) or is_borrowed(target) or not hold.submit_at_once():
         return None
     try:
         contents = new_foreign(target.state, hold.memory.mem, hold.first.start, hold.first.layout)
         contents.image = source.image
         if source.strides is not None:
             contents.set_strides(source.strides)
-        copy = plan_copy(target, between, contents, queue, hold.gates or None, hold.loan)
+        copy = plan_copy(target, between, contents, queue, hold.gates or None, hold.owner)
         copy.returns_event = True
         return copy.event if copy.submit_at_once() else None
     finally:

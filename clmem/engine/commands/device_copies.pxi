@@ -59,10 +59,7 @@ cdef class Copy(Operation):
 
     cdef copy_elements(self, Command command, WaitList waits):
         cdef Operand target = self.first, source = self.last
-        cdef cl_kernel kernel = self.kernel.kernel
         cdef bint is_foreign = target.block is None or source.block is None
-        # PoCL compiles a kernel again for each size of group, so there is one.
-        cdef size_t items, group = 1 if self.state.traits.is_cpu else self.kernel.group_size
         cdef Walk walk
         walk_bytes(&walk, target.layout, target.handle.strides, source.handle.strides)
         walk.to, walk.from_ = target.start, source.start
@@ -70,15 +67,9 @@ cdef class Copy(Operation):
         walk.run = (
             CPU_RUN if self.state.traits.is_cpu else min(GPU_RUN, WIDEST_WORD // walk.word_size)
         )
-        items = ((walk.words - 1) // (walk.run * group) + 1) * group
-        check(api.SetKernelArg(kernel, 0, sizeof(cl_mem), &target.mem), "clSetKernelArg")
-        check(api.SetKernelArg(kernel, 1, sizeof(cl_mem), &source.mem), "clSetKernelArg")
-        check(api.SetKernelArg(kernel, 2, sizeof(walk), &walk), "clSetKernelArg")
-        code = api.EnqueueNDRangeKernel(
-            self.queue.queue, kernel, 1, NULL, &items, &group,
-            waits.count, waits.events, waits.event,
+        launch_walk(
+            self, self.kernel.copy, self.kernel.group_size, target.mem, source.mem, &walk, waits
         )
-        check(code, "clEnqueueNDRangeKernel")
 
     cdef copy_pixels(self, Command command, WaitList waits):
         cdef Operand target = self.first, source = self.last
@@ -109,10 +100,5 @@ cdef Copy new_copy(Handle target, Handle source, Queue queue, list gates, keep, 
     if target.layout.shape != source.layout.shape:
         raise ResizedError(ResizedError.TEXT)
     if target.strides is not None or source.strides is not None:
-        copy.kernel = target.state.strided_kernel
-        if copy.kernel is None:
-            engine = target._engine
-            copy.kernel = strided_kernel(engine.context, engine.device)
-            target.state.require_open()
-            target.state.strided_kernel = copy.kernel
+        copy.kernel = strided_kernel_of(target)
     return copy

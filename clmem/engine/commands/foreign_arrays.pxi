@@ -7,18 +7,19 @@ cdef int RECENT_COMMANDS = 32
 cpdef object hold_foreign(PoolState state, memory, str subject, list keep):
     """Add what must live until a command on `memory` ends to `keep`.
 
-    Return what must live only until it is enqueued.
+    Return its holder if it is lent, which must live until the command is enqueued.
     """
-    if type(memory) is not PyopenclBuffer and hasattr(memory, "_lent_bytes"):
-        loan = getattr(memory, "_loan", None)
-        if loan is None:
-            raise ReleasedError(f"{subject} was released. Use it before release().")
-        if (<Handle?>loan).state is state:
-            # Its return is fenced anyway. Holding it longer would let a loop pile blocks up.
-            return loan
-        keep.append(loan)
-    keep.append(memory)
-    return None
+    cdef LentMemory lent = unreleased_memory_of(memory, subject)
+    # The pool's own is fenced on its return. Holding it longer would let a loop pile blocks up.
+    if lent is None or lent.state is not state:
+        keep.append(memory)
+    return lent
+
+
+def order_foreign(PoolState state not None, LentMemory lent, queue):
+    """Call with what `hold_foreign` has returned, before the command."""
+    if lent is not None:
+        note_use(lent.loan, state.queue_for(queue).queue)
 
 
 def array_gates(PoolState state not None, array, queue, str subject):

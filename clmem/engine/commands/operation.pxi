@@ -80,6 +80,18 @@ cdef class Operation:
         return operand
 
     cdef Command submit(self):
+        """Enqueue the command, in its place among those of whoever borrows its blocks."""
+        if not self.state.open_borrows:
+            return self.submit_alone()
+        blocks = self.blocks()
+        for block in blocks:
+            exchange(block)
+        self.submit_alone()
+        for block in blocks:
+            exchange(block)
+        return self.command
+
+    cdef Command submit_alone(self):
         """Enqueue the command, through the recovery ladder if it needs memory first."""
         if not self.submit_at_once():
             engine = self.state.engine()

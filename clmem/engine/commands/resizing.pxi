@@ -10,7 +10,8 @@ cdef int64_t room_in(PoolState state, DeviceBlock block) noexcept:
 cdef bint resize_within_block(Handle buffer, Layout layout, bint preserve) except -1:
     """Give a buffer a new layout, if its block can hold that."""
     cdef PoolState state = buffer.state
-    cdef DeviceBlock block
+    cdef DeviceBlock block = buffer.live_block()
+    require_resizable(block, layout.nbytes > room_in(state, block))
     with state.lock:
         state.returns.drain()
         block = buffer.block

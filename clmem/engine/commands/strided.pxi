@@ -1,4 +1,4 @@
-# The kernel that copies between memories with gaps, and the walk that it is given.
+# The kernels that copy between memories with gaps, and the walk that they are given.
 #
 # OpenCL's rectangle copies have only three axes and no negative stride, and NVIDIA refuses some.
 
@@ -70,9 +70,9 @@ cdef class StridedKernel:
     """A copy sets its arguments and enqueues it without letting go of the GIL."""
 
     cdef object __weakref__
-    # They hold `kernel`.
+    # They hold the kernels.
     cdef object owners
-    cdef cl_kernel kernel
+    cdef cl_kernel copy, merge
     cdef size_t group_size
 
     def __init__(self, context, device):
@@ -80,9 +80,11 @@ cdef class StridedKernel:
         program, log, refusal = compile_program(context, device, source, "")
         if refusal:
             raise DeviceError(f"The kernel that copies views cannot be built. {refusal}\n{log}")
-        kernel = DriverKernel(program, "copy_strided")
-        most_items = kernel.group_info(device, cl.kernel_work_group_info.WORK_GROUP_SIZE)[0]
-        self.owners, self.kernel = (kernel, program), address_of(kernel)
+        kernels = [DriverKernel(program, name) for name in ("copy_strided", "merge_strided")]
+        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        most_items = min([kernel.group_info(device, query)[0] for kernel in kernels])
+        self.owners = kernels, program
+        self.copy, self.merge = address_of(kernels[0]), address_of(kernels[1])
         self.group_size = min(USUAL_GROUP, most_items, device.max_work_item_sizes[0])
 
 
@@ -95,3 +97,29 @@ cpdef StridedKernel strided_kernel(context, device):
         if kernel is None:
             kernel = strided_kernels[key] = StridedKernel(context, device)
     return kernel
+
+
+cdef StridedKernel strided_kernel_of(Handle handle):
+    cdef PoolState state = handle.state
+    if state.strided_kernel is None:
+        kernel = strided_kernel(handle._engine.context, handle._engine.device)
+        state.require_open()
+        state.strided_kernel = kernel
+    return state.strided_kernel
+
+
+cdef launch_walk(
+    Operation operation, cl_kernel kernel, size_t group, cl_mem target, cl_mem source, Walk *walk,
+    WaitList waits,
+):
+    # PoCL compiles a kernel again for each size of group, so there is one.
+    group = 1 if operation.state.traits.is_cpu else group
+    cdef size_t items = ((walk.words - 1) // (walk.run * group) + 1) * group
+    check(api.SetKernelArg(kernel, 0, sizeof(cl_mem), &target), "clSetKernelArg")
+    check(api.SetKernelArg(kernel, 1, sizeof(cl_mem), &source), "clSetKernelArg")
+    check(api.SetKernelArg(kernel, 2, sizeof(Walk), walk), "clSetKernelArg")
+    code = api.EnqueueNDRangeKernel(
+        operation.queue.queue, kernel, 1, NULL, &items, &group,
+        waits.count, waits.events, waits.event,
+    )
+    check(code, "clEnqueueNDRangeKernel")

@@ -48,21 +48,31 @@ cdef Memory retain_memory(cl_mem mem):
     return memory
 
 
+# The address of each HeldQueue, by that of its queue.
+cdef dict held_queues = {}
+
+
 @cython.no_gc
 @cython.final
 cdef class HeldQueue:
-    """One reference to a queue. Dropping the last may wait for the queue's commands."""
+    """clmem's one reference to a queue, so that the driver's count shows when no other is left.
+
+    Dropping the last may wait for the queue's commands.
+    """
 
     cdef cl_queue queue
 
     def __dealloc__(self):
+        held_queues.pop(<size_t>self.queue, None)
         release_blocking(api.ReleaseCommandQueue, self.queue)
 
 
 cdef HeldQueue hold_queue(cl_queue queue):
+    if <size_t>queue in held_queues:
+        return <HeldQueue><void *><size_t>held_queues[<size_t>queue]
     cdef HeldQueue held = HeldQueue.__new__(HeldQueue)
     check(api.RetainCommandQueue(queue), "clRetainCommandQueue")
-    held.queue = queue
+    held.queue, held_queues[<size_t>queue] = queue, <size_t><void *>held
     return held
 
 

@@ -3,8 +3,8 @@
 #
 # After such a failure NVIDIA drops all that is queued behind that command, and only their own
 # events show it: a later marker succeeds. No driver says whether a user event exists, and pyopencl
-# is not to be patched. But each object holds a reference to its class. So does a subclass, or a
-# module that imports the name, and those are signs of user events too.
+# is watched only once memory is lent. But each object holds a reference to its class. So does a
+# subclass, or a module that imports the name, and those are signs of user events too.
 
 cdef Py_ssize_t references_with_no_event = Py_REFCNT(UserEvent)
 

@@ -13,8 +13,8 @@ cdef class Handle:
     """Pooled device memory. A context manager that releases it."""
 
     cdef object __weakref__
-    # Keeps the pool open.
-    cdef readonly object _engine
+    # These keep the pool open.
+    cdef readonly object _engine, _pool
     cdef PoolState state
     # Of the host arrays that it is read into.
     cdef Layout layout
@@ -42,9 +42,8 @@ cdef class Handle:
     cdef bint is_raw
     # Whether it is check mode's own view, whose writes don't count as the user's.
     cdef bint is_inspector
-    # Whether it shares its block with the owner, and the sub-region if it has only that.
+    # Whether it shares its block with the handle that the block belongs to.
     cdef bint is_sharing
-    cdef object region
     # In check mode, once released: where it was allocated and released.
     cdef str release_note
 
@@ -113,7 +112,8 @@ cdef class Handle:
 
     def __reduce__(self):
         raise ArgumentError(
-            "pickle and copy cannot take device memory. Use its read(), copy() or copy_from()."
+            "pickle cannot take device memory, since no pool would be there to load it into. "
+            "Pickle what its read() gives."
         )
 
     # The names with an underscore are for the rest of clmem. Users' buffers inherit the others.
@@ -189,20 +189,22 @@ cdef class Handle:
         cdef DeviceBlock block = self.block
         self.is_released, self.block = True, None
         if block is not None:
-            self.state.returns.release((block, self.region) if self.is_sharing else block)
+            block.has_handle &= self.is_sharing
+            self.state.returns.release(block)
         # A view no longer keeps its parent from being collected.
-        self.parent = self.region = None
+        self.parent = None
 
-    cdef adopt(self, DeviceBlock block):
+    cdef void adopt(self, DeviceBlock block) except *:
         """Become the owner of a block that was just handed out. Not under the lock."""
         self.block = block
         block.owner_type, block.owner_layout = type(self), self.layout
         if self.state.tracks:
             block.stack = capture_stack()
 
-    cdef void share(self, DeviceBlock block, region=None) noexcept:
-        """Become a loan of a block, or of a sub-region of it."""
-        self.block, self.region, self.is_sharing = block, region, True
+    cdef void share(self, DeviceBlock block) noexcept:
+        """Become one more owner of a block. Needs the lock."""
+        self.block, self.is_sharing = block, True
+        block.owners += 1
 
     cdef set_form(self, int64_t pitch, ImageType image):
         self.pitch, self.image = pitch, image
@@ -319,7 +321,7 @@ cdef Handle new_handle(cls, engine, PoolState state, Layout layout, Queue queue,
     """Return an instance of `cls`, a subclass of Handle, that has all but its block."""
     cdef Handle handle = new_instance(cls, ())
     handle._engine, handle.state, handle.layout = engine, state, layout
-    handle.own_queue, handle.queue_wrapper = queue, wrapper
+    handle.own_queue, handle.queue_wrapper, handle._pool = queue, wrapper, state.pool()
     return handle
 
 

@@ -52,6 +52,8 @@ cdef class Arguments(Operation):
     # What must live until the kernel ends, and what only until it is enqueued.
     cdef list keep
     cdef list held_briefly
+    # The holders of its lent memory.
+    cdef list lent
 
     def __dealloc__(self):
         PyMem_Free(self.settings)
@@ -206,9 +208,10 @@ cdef class Arguments(Operation):
             return
         cdef cl_mem mem = self.held(slot, memory)
         query_memory(mem, MEM_SIZE, sizeof(size), &size)
-        if type(memory) is not PyopenclBuffer:
-            # A lent buffer of size zero is a real one all the same.
-            size = getattr(memory, "_lent_bytes", size) or 1
+        cdef LentMemory lent = lent_memory_of(memory)
+        if lent is not None:
+            # One of size zero is a real buffer all the same.
+            size = lent.shown_size or 1
         cdef Handle whole = new_foreign(self.state, mem, 0, layout_of(size, BYTE))
         whole.is_raw = True
         self.add_operand(slot, whole)
@@ -229,9 +232,9 @@ cdef class Arguments(Operation):
     cdef hold(self, Slot slot, value):
         if self.keep is None:
             self.keep = []
-        loan = hold_foreign(self.state, value, slot.label, self.keep)
-        if loan is not None:
-            self.held_briefly = with_item(self.held_briefly, loan)
+        lent = hold_foreign(self.state, value, slot.label, self.keep)
+        if lent is not None:
+            self.lent = with_item(self.lent, lent)
 
 
 cdef list with_item(list items, item):

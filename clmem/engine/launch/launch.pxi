@@ -97,6 +97,8 @@ cdef class Launch(Arguments):
             if not self.returns_event and self.gates is None:
                 return None
             return enqueue_nothing(self.state, self.queue, self.gates).event
+        for memory in self.lent or ():
+            note_use((<LentMemory>memory).loan, self.queue.queue)
         # Other code finds the commands on an array by their events.
         self.returns_event |= self.arrays is not None
         cdef Operation whole = with_temporaries(self, self.keep) if self.has_views else self

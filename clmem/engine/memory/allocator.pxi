@@ -17,10 +17,13 @@ cdef class Allocator:
     cdef Inventory inventory
     cdef Tracker tracker
     cdef Returns returns
+    cdef Fences fences
     cdef cl_context context
     cdef Traits traits
     # The bytes that check mode wants on each side of a block, beyond its capacity.
     cdef int64_t guard
+    # Whether lent blocks stand for the driver's own, which no user event can hold back.
+    cdef bint replaces_driver
     # The reserved bytes that a miss could not evict down to, or -1, and when that was.
     cdef int64_t eviction_target
     cdef int64_t put_off_at
@@ -28,7 +31,8 @@ cdef class Allocator:
     cdef int64_t asked_at
 
     def __init__(self, Returns returns, size_t context, Traits traits, int64_t guard):
-        self.returns, self.tracker, self.inventory = returns, returns.tracker, returns.inventory
+        self.returns, self.fences = returns, returns.loans.fences
+        self.tracker, self.inventory = self.fences.tracker, returns.inventory
         self.cache, self.context = self.inventory.cache, <cl_context>context
         self.traits, self.guard = traits, guard
         self.eviction_target = self.asked_at = -1
@@ -69,17 +73,17 @@ cdef class Allocator:
         cdef DeviceBlock block = self.free_block(request, most)
         if block is None and self.cache.pending():
             if (
-                self.inventory.sole_queue is None or request.plain_flags
-                or self.inventory.busy_plain.count
+                self.inventory.sole_queue is None or self.inventory.busy_lent.count
+                or not self.may_take_busy(request)
             ):
-                self.returns.fence()
+                self.fences.fence()
             # A block that is busy on the request's own queue alone would have served already.
             if request.is_lent or self.cache.pending() > request.queue.ready.nbytes:
                 self.tracker.look(MARKER_SECONDS)
             else:
                 self.tracker.retire_all()
             block = self.free_block(request, most)
-            if block is None and self.may_take_busy(request):
+            if block is None and not request.is_lent:
                 block = self.piled_up_block(request, most)
         return None if block is None else self.hand_out(block, request)
 
@@ -88,7 +92,10 @@ cdef class Allocator:
 
         Nothing but its queue's order keeps other code's command behind the block's earlier uses.
         """
-        return not (request.plain_flags or (request.is_lent and self.tracker.is_order_at_risk()))
+        return not request.is_lent or not (
+            request.plain_flags or self.tracker.is_order_at_risk()
+            or (self.replaces_driver and may_have_user_events())
+        )
 
     cdef DeviceBlock free_block(self, Request request, int64_t most):
         """Return the best fit among the blocks that would make nothing wait."""
@@ -116,26 +123,14 @@ cdef class Allocator:
                 return block
             self.inventory.discard(block)
 
-    cdef discard_piled_up(self):
-        """Leave the surplus of busy plain blocks to the driver, which frees them when they end."""
-        cdef FreeList busy = self.inventory.busy_plain
-        cdef DeviceBlock block
-        for block in busy.blocks() if busy.count else ():
-            if self.cache.is_piling_up(busy, block, True):
-                self.inventory.discard(block)
-
     cdef DeviceBlock piled_up_block(self, Request request, int64_t most):
         # Only from what this queue's own requests have piled up, so that a stuck queue does not
         # pass its blocks on to the others.
-        cdef FreeList busy
-        cdef DeviceBlock block
-        for busy in (request.queue.busy_elsewhere, self.inventory.busy_lent):
-            if busy.count <= request.queue.allowed_busy:
-                continue
-            block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
-            if block is not None and self.cache.is_piling_up(busy, block, block.is_lent):
-                return block
-        return None
+        cdef FreeList busy = request.queue.busy_elsewhere
+        if busy.count <= request.queue.allowed_busy:
+            return None
+        block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
+        return block if block is not None and self.cache.is_piling_up(busy, block) else None
 
     cdef DeviceBlock reuse_any(self, Request request):
         """Serve the request from a free block, however busy: the device waits, not the host."""
@@ -143,12 +138,14 @@ cdef class Allocator:
         cdef FreeList busy
         if request.plain_flags:
             return None
-        self.returns.fence()
+        self.fences.fence()
         cdef int64_t most = max(size_class(request.least), self.cache.largest_fit(request.least))
         cdef set stuck = self.tracker.gated_queues() - {request.queue}
         for busy in self.busy_lists([request.queue] + self.tracker.queues):
             block = <DeviceBlock>busy.best_fit(request.least, most, request.kind, True)
-            if block is not None and not is_held_back(block, stuck):
+            if block is None or block.plain_flags:
+                continue
+            if not is_held_back(block, stuck):
                 return self.hand_out(block, request)
             stuck_fit = block if stuck_fit is None else stuck_fit
         if stuck_fit is None:
@@ -172,9 +169,7 @@ cdef class Allocator:
         cdef int64_t nbytes = 0
         cdef FreeList busy
         cdef DeviceBlock block
-        for busy in self.busy_lists(self.tracker.queues) + [
-            self.inventory.unwanted, self.inventory.busy_plain
-        ]:
+        for busy in self.busy_lists(self.tracker.queues) + [self.inventory.unwanted]:
             for block in busy.blocks():
                 nbytes += block.capacity if is_held_back(block, stuck) else 0
         return nbytes
@@ -193,7 +188,6 @@ cdef class Allocator:
             if block is not None:
                 return block
             self.inventory.evict(target)
-        self.discard_piled_up()
         if cache.reserved > max(target, cache.live):
             self.eviction_target = target + cache.new_capacity(request.least, request.kind)
             self.put_off_at = cache.allocations
@@ -208,7 +202,7 @@ cdef class Allocator:
             return True
         tracker.retire_all()
         if not (tracker.is_busy() and tracker.has_stalled(MARKER_SECONDS)):
-            self.returns.fence(self.traits.release_waits)
+            self.fences.fence(self.traits.release_waits)
             tracker.cover_all()
             tracker.flush()
             tracker.retire_all()
@@ -270,9 +264,9 @@ cdef class Allocator:
             return None
         cdef bint is_busy = block.free_list is not self.cache.idle and block.free_list is not None
         if request.is_lent and is_busy and self.tracker.is_order_at_risk():
-            self.returns.fence(True)  # If a failure has broken a queue's order, this mends it.
+            self.fences.fence(True)  # If a failure has broken a queue's order, this mends it.
         if request.is_lent and block.is_used_beyond(self.inventory.sole_queue):
-            self.returns.order_behind(block)
+            self.fences.order_behind(block)
             if block.memory is None or block.is_tainted:  # That has brought a failure to light.
                 return None
         # What lies behind a front guard is shown to a kernel by a sub-buffer, and to a copy by an
@@ -282,5 +276,6 @@ cdef class Allocator:
         self.inventory.hand_out(block, request.nbytes, request.queue, request.is_lent, start)
         block.plain_flags = request.plain_flags
         if request.is_lent:
-            self.returns.note_loan(block)
+            self.returns.loans.add_holder(block)
+            block.was_lent_busy = is_busy
         return block

@@ -15,10 +15,8 @@ cdef class Inventory(BlockKeeper):
     cdef int64_t copied_out, copied_back
     # Busy blocks that go back to the driver when their commands end.
     cdef FreeList unwanted
-    # Returned lent blocks that may be busy on several queues.
+    # Returned lent blocks that no queue can take without a wait. Only a request at the limit does.
     cdef FreeList busy_lent
-    # Returned plain blocks that may be busy. Nothing takes one until it is idle.
-    cdef FreeList busy_plain
     # The only known queue, if there is only one and it is in-order.
     cdef Queue sole_queue
     # False after `stop_holding`.
@@ -33,7 +31,7 @@ cdef class Inventory(BlockKeeper):
 
     def __init__(self, Lock lock, Cache cache, bint spills, bint tracks):
         self.cache, self.blocks, self.discarded, self.logs = cache, {}, [], []
-        self.unwanted, self.busy_lent, self.busy_plain = FreeList(), FreeList(), FreeList()
+        self.unwanted, self.busy_lent = FreeList(), FreeList()
         self.lock, self.is_holding = lock, True
         self.by_use = OrderedDict() if spills else None
         self.peak = Peak() if tracks else None
@@ -53,6 +51,18 @@ cdef class Inventory(BlockKeeper):
             self.by_use[block] = None
         if self.logs:
             self.record(self.logs, block, nbytes)
+
+    cdef add_handle(self, DeviceBlock block, Queue queue):
+        """Give a lent block a handle as one more owner."""
+        block.owners += 1
+        block.has_handle, block.was_lent_busy, block.origin = True, False, queue
+        if self.by_use is not None:
+            self.by_use[block] = None
+
+    cdef remove_owner(self, DeviceBlock block):
+        block.owners -= 1
+        if not block.owners:
+            self.take_back(block)
 
     cdef take_back(self, DeviceBlock block):
         block.owners = 0
@@ -133,7 +143,7 @@ cdef class Inventory(BlockKeeper):
             else:
                 self.discard(block)
         elif block.plain_flags and self.is_holding:
-            self.busy_plain.add(block)
+            self.busy_lent.add(block)
         elif not is_kept:
             self.unwanted.add(block)
         elif queue is not None and queue.in_order and not block.is_used_beyond(queue):

@@ -40,6 +40,7 @@ cdef class OwnQueues:
         """Return a third, on which check mode may wait for the users' commands."""
         if self._guarding is None:
             self._guarding = self.create()
+            self._guarding.follows_fences = True
         return self._guarding
 
     cdef Queue other_pools(self):

@@ -29,6 +29,8 @@ cdef class Command:
     cdef PinnedRange pinned
     cdef readonly str failure
     cdef bint has_callback
+    # Whether it is a marker that only stands for other code's commands.
+    cdef bint is_fence
     # Whether a reset of the device has ended it, which its event does not show.
     cdef bint is_lost
     # Its neighbours on the queue. Only the later one is held.
@@ -98,6 +100,8 @@ cdef class Queue:
     cdef bint in_order
     # Whether the pool made it, for copies of its own.
     cdef bint is_own
+    # Whether its commands follow fences, so that any queue can hold them back.
+    cdef bint follows_fences
     # See `Traits.queue_grace`.
     cdef double grace
 
@@ -126,8 +130,10 @@ cdef class Queue:
     cdef Py_ssize_t allowed_busy
     # Once the user has dropped the queue, a marker behind all that they put on it.
     cdef Command last_marker
-    # Whether it has been put behind the earlier uses of lent blocks, which a driver may refuse.
+    # Whether it has been put behind the earlier uses of the blocks that were lent while busy.
     cdef bint is_ordered
+    # Whether it is known to be on the pool's device, and not only in its context.
+    cdef bint is_usable
 
     cdef inline int64_t in_flight(self) noexcept:
         return self.submitted - self.completed

@@ -179,7 +179,9 @@ cdef class InFlight:
                 failure = failure or block.failure
         if failure is not None:
             keep_while_gated(command, &self.traits)
-            self.has_failed, self.unreported_failure = True, failure
+            self.has_failed = True
+            if not command.is_fence:
+                self.unreported_failure = failure
             for index in range(len(blocks)):
                 (<DeviceBlock>blocks[index]).note_failure(failure, index < command.write_count)
         self.let_go(command, failure)
@@ -251,16 +253,19 @@ cdef class InFlight:
                 queues.add(command.queue)
         return queues
 
-    cdef list unfinished(self):
-        """Return commands whose retirement implies that of all the commands in flight."""
+    cdef list unfinished(self, bint with_fences):
+        """Return commands whose retirement implies that of all in flight, or all but fences."""
         cdef list commands = []
         cdef Queue queue
         cdef Command command
         for queue in self.queues:
-            command = queue.last if queue.in_order else queue.first
+            command = None if queue.follows_fences and not with_fences else queue.last
             while command is not None:
-                commands.append(command)
-                command = command.next
+                if with_fences or not command.is_fence:
+                    commands.append(command)
+                    if queue.in_order:
+                        break
+                command = command.earlier()
         return commands
 
     cdef bint is_busy(self) noexcept:

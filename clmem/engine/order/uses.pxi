@@ -30,10 +30,13 @@ cdef class DeviceBlock(Block):
     # Where the contents begin: past the front guard in check mode, else 0.
     cdef int64_t start
 
-    # The handle that it was allocated for, and the loans of it.
+    # Its handle, its loan, and each copy from it that another pool is about to enqueue.
     cdef Py_ssize_t owners
-    # Whether one of them is a tracked handle, and not a loan.
     cdef bint has_handle
+    # None, or its Loan.
+    cdef object loan
+    # None, or those of its handle and its views that are borrowed now.
+    cdef tuple borrows
     # The queue that it was allocated for.
     cdef Queue origin
     # For reports: that handle's class and layout, the count of allocations when it got the block,
@@ -47,6 +50,8 @@ cdef class DeviceBlock(Block):
     cdef bint is_written
     # Whether code outside clmem may be using the memory.
     cdef bint is_lent
+    # Whether it had uses when it was lent, which only the queues known then were put behind.
+    cdef bint was_lent_busy
     # If it was last lent as a plain buffer, that one's memory flags. Otherwise 0.
     cdef int plain_flags
     # Whether unseen commands may be using it, with no marker behind those commands yet.
@@ -136,15 +141,12 @@ cdef class DeviceBlock(Block):
         self.set_host_copy(None, None)
 
     cdef void begin_ownership(self, Queue queue, bint is_lent, int64_t guard, int64_t now) noexcept:
-        self.owners, self.origin, self.notes, self.taken_at = 1, queue, None, now
+        self.origin, self.notes, self.taken_at = queue, None, now
         self.is_lent = self.is_written = is_lent
-        self.has_handle, self.is_claimed = not is_lent, False
+        self.owners = self.has_handle = not is_lent
+        self.is_claimed, self.borrows = False, None
         # Other code expects its contents at offset 0.
         self.start = 0 if is_lent or self.memory.size == self.capacity else guard
-
-    cdef void remove_owner(self, bint is_loan) noexcept:
-        self.owners -= 1
-        self.has_handle &= is_loan
 
     cdef bint has_handle_alone(self) noexcept:
         return self.owners == 1 and self.has_handle

@@ -18,9 +18,7 @@ cdef enum:
     # ones are cached only while their number times LEAST_BLOCK is below that share too.
     LIMIT_PER_WASTE = 64
     # A loop that runs ahead of the device gets this many new blocks, and then reuses busy ones.
-    # With lent blocks it gets more, since reusing a busy one of those makes every queue wait.
     RUN_AHEAD = 4
-    LENT_RUN_AHEAD = 8
     MOST_BUSY_BLOCKS = 256
 
 
@@ -97,11 +95,11 @@ cdef class Cache:
             self.small_blocks * LEAST_BLOCK <= self.limit // LIMIT_PER_WASTE
         )
 
-    cdef bint is_piling_up(self, FreeList busy, Block block, bint is_lent) noexcept:
+    cdef bint is_piling_up(self, FreeList busy, Block block) noexcept:
         """Return whether a request should take `block` from `busy` instead of a new one."""
         # What was live at the peak may all be released at once. Only more than that piles up.
         cdef int64_t let_go = self.peak_requested - self.requested
-        cdef int64_t ahead = (LENT_RUN_AHEAD if is_lent else RUN_AHEAD) * block.capacity
+        cdef int64_t ahead = RUN_AHEAD * block.capacity
         return busy.nbytes > let_go + let_go // 4 + ahead or busy.count > MOST_BUSY_BLOCKS
 
     cdef int64_t note_miss(self, int64_t nbytes, int64_t kind) except? -1:

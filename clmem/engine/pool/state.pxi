@@ -3,12 +3,8 @@
 # Every pool that is open, or has memory or commands left. Nothing else may free them, least of all
 # the end of the interpreter, while a transfer could still be using an array.
 cdef list states = []
-
-
-def live_engines():
-    """Return the engine of every pool that anything still refers to."""
-    engines = [(<PoolState>state).engine() for state in list(states)]
-    return [engine for engine in engines if engine is not None]
+# Fences are given this long to end, since their queues are other code's to hold back.
+cdef double FINISH_FENCE_SECONDS = 0.05, CLOSE_FENCE_SECONDS = 0.5
 
 
 def pool_states():
@@ -35,14 +31,18 @@ cdef class PoolState:
     cdef readonly object limit, host_limit
     # A weak reference. The pool closes when nothing refers to its engine any more.
     cdef readonly object engine
+    # Another, to the object that users have, once there is one.
+    cdef object pool
     # None, or what the worker is to call with this at each visit.
     cdef public object on_visit
     cdef bint is_checked
     cdef readonly bint tracks
     cdef readonly bint spills
     cdef readonly bint is_closed
-    # Whether every lent buffer is a plain one, so that no queue ever waits for another.
-    cdef bint lends_plain
+    # Whether it has been shown the queues that were there before its first loan.
+    cdef bint knows_all_queues
+    # The GIL guards this.
+    cdef Py_ssize_t open_borrows
     # The requests and commands that are short of device memory, oldest first. The GIL guards this.
     cdef readonly list waiters
     # Those of the timelines that are being recorded. The GIL guards this.
@@ -53,6 +53,8 @@ cdef class PoolState:
     cdef readonly Cache cache
     cdef Inventory inventory
     cdef Tracker tracker
+    cdef Fences fences
+    cdef Loans loans
     cdef Returns returns
     cdef Allocator allocator
     cdef readonly Heap heap
@@ -74,13 +76,16 @@ cdef class PoolState:
         self.tracks, self.command_logs = tracks, ()
         self.limit, self.host_limit = limit, host_limit
         self.engine, self.lock = weakref.ref(engine), Lock()
+        self.pool = type(None)
         self.is_checked, self.spills, self.waiters = guard > 0, spills, []
         self.undelivered = set()
         self.cache = Cache(limit, traits.largest_allocation)
         self.inventory = Inventory(self.lock, self.cache, spills, tracks)
         self.tracker = Tracker(self.lock, self.traits, self.inventory, self.is_checked)
         self.own_queues = OwnQueues(self.tracker, queue)
-        self.returns = Returns(self.inventory, self.tracker, self.traits)
+        self.fences = Fences(self.inventory, self.tracker)
+        self.loans = Loans(self.fences, self.is_checked)
+        self.returns = Returns(self.loans)
         self.allocator = Allocator(self.returns, <size_t>self.context, self.traits, guard)
         self.heap = Heap(self.lock, host_limit, traits.largest_allocation, traits.alignment, tracks)
         self.copy_threads = CopyThreads(copy_threads)
@@ -88,7 +93,8 @@ cdef class PoolState:
         check(api.RetainContext(self.context), "clRetainContext")
         states.append(self)
         wake_worker()  # It frees this, should the next call fail.
-        self.main_queue = self.returns.learn_queue(address)
+        self.main_queue = self.fences.learn_queue(address)
+        self.main_queue.is_usable = True
 
     @property
     def is_simulator(self):
@@ -124,8 +130,8 @@ cdef class PoolState:
                 f"queue must be a pyopencl.CommandQueue, not {type(wrapper).__name__}."
             )
         address = wrapper.int_ptr
-        cdef Queue queue = self.returns.known_queues.get(address)
-        if queue is not None and queue.is_ordered and queue.last_marker is None:
+        cdef Queue queue = self.fences.known_queues.get(address)
+        if queue is not None and queue.is_usable and queue.last_marker is None:
             return queue
         self.require_open()
         if address_of(wrapper.context) != self.context or address_of(wrapper.device) != self.device:
@@ -136,7 +142,20 @@ cdef class PoolState:
             )
         with self.lock:
             self.require_open()
-            return self.returns.learn_queue(address)
+            queue = self.fences.learn_queue(address)
+            queue.is_usable = True
+            return queue
+
+    cdef learn_queue(self, address, bint must_order=False):
+        """Make any queue of the context known, on which other code may use lent memory."""
+        cdef Queue queue = self.fences.known_queues.get(address)
+        if queue is None or queue.last_marker is not None or (must_order and not queue.is_ordered):
+            # Its owner may let go of it while this thread waits for the lock.
+            held = hold_queue(<cl_queue><size_t>address)
+            with self.lock:
+                self.lock.drop_later(held)
+                if not self.is_closed:
+                    self.fences.learn_queue(address, must_order)
 
     cdef Queue take_stream_queue(self):
         with self.lock:
@@ -171,15 +190,15 @@ cdef class PoolState:
         `is_asked` means that the caller acts on the answer, and so waits a moment for markers.
         """
         self.returns.drain(True)
-        self.returns.fence()
+        self.fences.fence()
         if is_asked:
             self.tracker.look(SLOWEST_MARKER_SECONDS)
         else:
             self.tracker.cover_all()
             self.tracker.retire_all()
         look_for_reset(self.tracker)
-        self.returns.review_loans()
-        self.returns.forget_dropped_queues()
+        self.loans.review()
+        self.fences.forget_dropped_queues()
         self.heap.continue_trim()
         release_failed_events()
 
@@ -226,46 +245,43 @@ cdef class PoolState:
         if self in states:
             states.remove(self)
             self.strided_kernel = None
-            self.returns.known_queues.clear()
+            self.fences.known_queues.clear()
             self.tracker.release_queues()
             release_blocking(api.ReleaseContext, self.context)
         return True
 
-    def lend_only_plain(self):
-        """Never again make a queue wait for a command that another is given from now on."""
-        cdef DeviceBlock block
-        if self.lends_plain:
-            return
-        with self.lock:
-            self.lends_plain = True
-            self.returns.drain()
-            self.returns.fence()
-            for block in list(self.inventory.blocks):
-                if block.is_lent and not (block.plain_flags or (block.owners and block.has_handle)):
-                    block.plain_flags = READ_WRITE
-                    if block.free_list is not None:
-                        self.inventory.file(block)
-
-    cdef wait_for_all(self, bint gives_up=False):
+    cdef wait_for_all(self, bint is_finish=False):
         """Wait for the commands enqueued so far, whether they succeed or fail.
 
-        If it `gives_up`, a failure ends the wait for user events. Their caller may not set them
+        For `finish`, a failure ends the wait for user events. Their caller may not set them
         before it has heard of the failure, and only some drivers fail the commands behind one.
         """
         with self.lock:
             self.catch_up(False)
+            if is_finish and self.fences.has_lent:
+                self.tracker.mark(self.main_queue)
             self.tracker.flush()
-            commands = self.tracker.unfinished()
+            commands, fences = self.tracker.unfinished(False), self.tracker.unfinished(True)
         for command in commands:
-            wait_until_retired(self.tracker, command, False, gives_up)
+            wait_until_retired(self.tracker, command, False, is_finish)
+        if self.fences.has_lent:
+            self.await_fences(fences, FINISH_FENCE_SECONDS if is_finish else CLOSE_FENCE_SECONDS)
 
-    def add_queue(self, queue):
+    cdef await_fences(self, list fences, double seconds):
+        def is_over():
+            return all([self.have_ended([x]) or self.has_stalled(seconds, x) for x in fences])
+
+        poll(is_over, seconds)
+
+    def add_queue(self, queue, bint is_unwatched=False):
         """Make a queue known, and return a key that is equal for all of its wrappers."""
         self.require_open()
-        return <size_t>self.queue_for(queue).queue
+        address = <size_t>self.queue_for(queue).queue
+        self.learn_queue(address, is_unwatched)
+        return address
 
     def count_queues(self):
-        return len(self.returns.known_queues)
+        return len(self.fences.known_queues)
 
     def count_held_blocks(self):
         """Return how many free blocks are kept for reuse."""
@@ -277,14 +293,14 @@ cdef class PoolState:
     def seemingly_mapped_bytes(self):
         """Return the lent bytes that count as live, but may come free as commands end."""
         with self.lock:
-            return self.returns.watch.seemingly_mapped_bytes()
+            return self.loans.seemingly_mapped_bytes()
 
     def spill_traffic(self):
         """Return the bytes that were copied to the host to make room, and those copied back."""
         return self.inventory.copied_out, self.inventory.copied_back
 
     def has_lent(self):
-        return self.returns.has_lent
+        return self.fences.has_lent
 
     def holdings(self, bint at_peak=False):
         """Return each owned block's `holding`. Only a pool that tracks knows those of its peak."""
@@ -390,7 +406,7 @@ cdef class PoolState:
     def has_unfinished_work(self):
         """Return whether something may end with no callback, as a failed command does on PoCL 3."""
         return self.tracker.is_busy() or self.heap.keep >= 0 or bool(
-            self.returns.mapped and not self.inventory.is_holding
+            self.loans.mapped and not self.inventory.is_holding
         )
 
     def await_release(self):

@@ -1,11 +1,13 @@
 # Reads and overwrites spilled blocks where they are, with no copy to the device.
 
 cdef DeviceBlock spilled_block(Handle handle, Layout layout):
-    """Return a handle's block if it is spilled, and its contents are not lost."""
+    """Return a handle's block if it is spilled, and its host copy has all of its contents."""
     if not (handle.state.cache.spilled and handle.is_alive() and handle.layout is layout):
         return None
     cdef DeviceBlock block = handle.present_block()
-    return block if layout.nbytes and not block.capacity and block.failure is None else None
+    if not layout.nbytes or block.capacity or block.borrows is not None:
+        return None
+    return block if block.failure is None else None
 
 
 cdef bint is_all_of(Handle handle, DeviceBlock block) noexcept:

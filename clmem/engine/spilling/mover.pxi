@@ -80,7 +80,7 @@ cdef class Mover:
         """Return whether it can now, or once the commands in flight have ended."""
         # Other code holds the memory of a lent block, so only clmem's own handles follow a move.
         return block.owners and block.capacity and (
-            not block.is_lent or self.state.returns.watch.is_ending(block)
+            block.loan is None or (block.has_handle and self.state.loans.is_ending(block.loan))
         )
 
     cdef tuple row(self, DeviceBlock block):

@@ -1,0 +1,43 @@
+# Keeps a borrowed block's commands in call order: the borrower's, and clmem's own between them.
+
+
+@cython.internal
+cdef class OpenBorrow:
+    """Each step enqueues commands, and does not wait for them."""
+
+    cdef take(self):
+        """Count the borrower's commands so far as a write of the memory that it was given."""
+        raise NotImplementedError
+
+    cdef merge(self):
+        """Bring that memory and the buffer up to date with each other, if they are not the same."""
+        raise NotImplementedError
+
+    cdef give(self):
+        """Put the borrower's later commands behind all that."""
+        raise NotImplementedError
+
+
+cdef exchange(DeviceBlock block):
+    cdef OpenBorrow borrow
+    cdef tuple borrows = block.borrows or ()
+    for step in range(3 if borrows else 0):
+        for borrow in borrows:
+            try:
+                borrow.take() if step == 0 else borrow.merge() if step == 1 else borrow.give()
+            except ReleasedError:  # Another thread has ended it, or closed the pool.
+                pass
+
+
+cdef bint is_borrowed(Handle handle) noexcept:
+    cdef DeviceBlock block = handle.live_block()
+    return block is not None and block.borrows is not None
+
+
+cdef note_use(Loan loan, cl_queue queue):
+    """Call before a command on lent memory, which is not tracked on the block."""
+    if loan is None or loan.loans is None:
+        return
+    loan.loans.note_use(loan, <size_t>queue)
+    if loan.overlapped is not None and len(loan.overlapped.borrows or ()) > 1:
+        exchange(loan.overlapped)
