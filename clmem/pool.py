@@ -1,6 +1,6 @@
 """The pool: its public methods, each of which passes the call on to one part.
 
-`empty`, `empty_like`, `upload`, `run`, `apply` and the call that lends are compiled, in `PoolFront`.
+`empty`, `empty_like`, `upload`, `run`, `apply` and `__call__` are compiled, in `PoolFront`.
 """
 
 from __future__ import annotations

@@ -11,9 +11,9 @@ import pyopencl as cl
 from pyopencl import _cl
 
 # Makes the driver's image, however the constructor of `Image` was called.
-MAKE_IMAGE = cl.Image._custom_init  # type: ignore[attr-defined]
+MAKE_IMAGE = cl.Image._custom_init
 # The methods of `Kernel` through which memory becomes an argument.
-ARGUMENT_SETTERS = cl.Kernel.set_arg, cl.Kernel._set_arg_multi
+ARGUMENT_SETTERS = cl.Kernel.set_arg, vars(cl.Kernel)["_set_arg_multi"]
 # The keywords by which pyopencl's own code gives a new `Array` its queue and context.
 ARRAY_QUEUE, ARRAY_CONTEXT = "_queue", "_context"
 # By the name of the command, such as "read_buffer".

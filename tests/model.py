@@ -59,12 +59,16 @@ class Item:
 
 
 class Model:
+    # Whether pyopencl's own commands can run on its queues.
+    runs_pyopencl = True
+
     def __init__(self, context, program, *, out_of_order=False, queues=1, limit=None, spill=False):
         self.context, self.program, self.limit, self.spill = context, program, limit, spill
         self.queues = [self.new_queue(out_of_order ^ bool(n % 2)) for n in range(queues)]
         self.pool = clmem.Pool(self.queues[0], limit=limit, host_limit=limit or "8MiB", spill=spill)
         self.is_checking = os.environ.get("CLMEM_CHECK") == "1"
         self.pool.on_pressure(self._give_up_one)
+        self.undeclared = []
         self.items, self.dead, self.expendable, self.gates = [], [], [], []
         # Pinned arrays with their contents, and weak references to all that were ever made.
         self.host_arrays, self.pinned = [], []
@@ -80,6 +84,15 @@ class Model:
     def new_queue(self, out_of_order):
         flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         return cl.CommandQueue(self.context, properties=flag if out_of_order else 0)
+
+    def other_queue(self):
+        """Return any queue, which may be one that no call of clmem's is ever given."""
+        if self.chance(0.2) and len(self.undeclared) < 2:
+            self.undeclared.append(self.new_queue(self.chance(0.3)))
+        return self.random.choice(self.queues + self.undeclared)
+
+    def declare(self, queue):
+        """clmem sees pyopencl's commands, and so need not be told."""
 
     def new_gate(self):
         return cl.UserEvent(self.context)
@@ -225,15 +238,19 @@ class Model:
         for item in self.items:
             if item.kind != "lent" and item.known.any():
                 item.assert_matches(item.handle.read())
+            elif item.known.any():
+                out, queue = np.empty_like(item.values), item.last_queue
+                event = self.read_directly(queue, item.handle, out, item.events)
+                self.reads.append((event, out, item.snapshot()))
 
     def finish(self):
         self.expect_wait()
         self.pool.finish()
         # The pool does not see the commands on lent buffers.
         self.open_gates()
-        for queue in self.queues:
+        for queue in self.queues + self.undeclared:
             queue.flush()
-        for queue in self.queues:
+        for queue in self.queues + self.undeclared:
             queue.finish()
         while self.reads:
             event, array, expected = self.reads.pop()

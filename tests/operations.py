@@ -2,13 +2,14 @@
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array as cla
 import pytest
 
 import clmem
 
 OPERATIONS = {}
 # Those in which other code enqueues commands.
-UNSEEN = ("lend", "use_lent", "borrow")
+UNSEEN = ("lend", "use_lent", "borrow", "run_while_borrowed", "lent_arithmetic", "apply")
 # In elements. Few sizes, so that blocks are reused, on both sides of each transfer route's bound.
 SIZES = (0, 1, 250, 256, 256, 256, 256, 1000, 1024, 1024, 5000, 36000)
 NEVER_WAITS = 16 << 10
@@ -306,14 +307,54 @@ def borrow(model):
     item, value = pick(model, *LINEAR), model.number()
     if not item.nbytes:
         return
+    model.expect_allocation(2 * item.nbytes)
     try:
         with item.becoming(value), item.handle.borrow(model.queue()) as array:
-            place = (array.base_data, value, array.offset, item.nbytes)
-            model.fill_directly(array.queue, *place, model.wait_list())
+            model.fill_directly(array.queue, array.data, value, 0, item.nbytes, model.wait_list())
     except BaseException:
         # If the end of the block was cut short, the fill is ordered only for the next owner.
         model.remove(item.parent or item)
         raise
+
+
+@operation
+def run_while_borrowed(model):
+    (item, view, part), first, second = tile(model), model.number(), model.number()
+    model.expect_allocation(4096)
+    values, known = item.values.copy(), item.known.copy()
+    part(values)[...], part(known)[...] = first, True
+    try:
+        with item.becoming(values + second, known), view.borrow(model.queue()) as array:
+            model.fill_directly(array.queue, array.data, first, 0, array.nbytes, model.wait_list())
+            launch(model, "add", item.values.size, item.handle, second, **model.options())
+    except BaseException:
+        model.remove(item)
+        raise
+
+
+@operation
+def apply(model):
+    item = pick(model, *LINEAR, written=True)
+    if model.runs_pyopencl and item.nbytes:
+        model.expect_allocation(4 * item.nbytes)
+        handle = model.pool.apply(lambda array: array + 1, item.handle)
+        result = model.add("buffer", handle, handle.shape)
+        result.values[...], result.known[...] = item.values + 1, item.known
+
+
+@operation
+def lent_arithmetic(model):
+    """Leave a sum of temporary arrays in flight, on a queue that the pool was never told of."""
+    if not model.runs_pyopencl:
+        return
+    size, value, queue = new_size(model) or 1, model.number(), model.other_queue()
+    model.expect_allocation(16 * size)
+    x = cla.empty(queue, size, np.int32, allocator=model.pool)
+    x.add_event(model.fill_directly(queue, x.data, value, 0, x.nbytes, model.wait_list()))
+    total = (x + 1) + x
+    item = model.add("lent", total.data, size)
+    item.values[...], item.known[...] = 2 * value + 1, True
+    item.events, item.last_queue = total.events[:], queue
 
 
 @operation
@@ -327,8 +368,8 @@ def lend(model):
 @operation
 def use_lent(model, item=None):
     item = item or pick(model, "lent")
-    queue, value = model.random.choice(model.queues), model.number()
-    model.pool.add_queue(queue)
+    queue, value = model.other_queue(), model.number()
+    model.declare(queue)
     if item.events:
         item.last_queue.flush()
     waits = item.events + (model.wait_list() or [])
@@ -420,7 +461,7 @@ def finish(model):
 def add_queue(model):
     if len(model.queues) < 4:
         model.queues.append(model.new_queue(model.chance()))
-        model.pool.add_queue(model.queues[-1])
+        model.declare(model.queues[-1])
 
 
 @operation

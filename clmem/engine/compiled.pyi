@@ -458,7 +458,7 @@ class PoolFront(Generic[_H]):
     def __call__(self, nbytes: SupportsIndex | str) -> cl.Buffer:
         """Lend a real ``pyopencl.Buffer``, which returns when it is dropped or released."""
     def apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call `function` with each buffer as a pyopencl array, and return its arrays as buffers."""
+        """Call `function` with each buffer as a pyopencl array. Return its arrays as buffers."""
     def empty(self, shape: Shape, dtype: DTypeLike, *, queue: _Queue = None) -> _H:
         """Return a buffer that may hold old data."""
     def empty_like(

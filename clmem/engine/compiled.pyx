@@ -131,10 +131,10 @@ include "order/own_queues.pxi"
 
 include "memory/peak.pxi"
 include "memory/inventory.pxi"
+include "memory/requests.pxi"
 include "memory/fences.pxi"
 include "memory/loans.pxi"
 include "memory/returns.pxi"
-include "memory/requests.pxi"
 include "memory/allocator.pxi"
 
 include "pool/state.pxi"

@@ -42,7 +42,7 @@ class _Shared:
 
 def _init_image(init: Any, image: cl.Image, *args: Any, **kwargs: Any) -> None:
     init(image, *args, **kwargs)
-    if image.associated_memobject is None:
+    if image.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) is None:
         left_to_driver.add(IMAGES, image.size)
 
 

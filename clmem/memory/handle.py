@@ -37,8 +37,8 @@ _DESCRIBING = (
     np.iscomplexobj,
     np.isrealobj,
 )
-# What pyopencl's functions ask of an array first.
-_ARRAY_ATTRIBUTES = {"allocator", "base_data", "context", "data", "events", "flags", "offset"}
+# Those that a pyopencl array has, and its class does not.
+_ARRAY_ATTRIBUTES = {"allocator", "base_data", "context", "events", "offset"}
 
 
 @contextlib.contextmanager
@@ -148,7 +148,8 @@ class DeviceMemory(Handle):
     if not TYPE_CHECKING:  # A type checker would take any name for right.
 
         def __getattr__(self, name):
-            hint = f" It is no pyopencl array. {HOW_TO_APPLY}" if name in _ARRAY_ATTRIBUTES else ""
+            is_arrays = name in _ARRAY_ATTRIBUTES or hasattr(Array, name)
+            hint = f" It is no pyopencl array. {HOW_TO_APPLY}" if is_arrays else ""
             raise AttributeError(f"clmem's {type(self).__name__} has no attribute {name!r}.{hint}")
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:

@@ -101,8 +101,8 @@ def test_pyopencl_s_own_commands_are_in_the_timeline(run, tmp_path):
     assert (result.returncode, result.stdout) == (0, "5\n"), result.stderr
     timeline = Timeline(tmp_path / "t.json")
     assert timeline.labels() == [
-        ("write", 1000), ("fill", 400), ("ones", None), ("copy", 1000), ("write", 40), ("read", 24),
-        ("map", 20), ("fill", 7),
+        ("write", 1000), ("zeros", 1000), ("fill", 400), ("ones", None), ("copy", 1000),
+        ("write", 40), ("read", 24), ("map", 20), ("fill", 7),
     ]  # fmt: skip
     assert all("dur" in event for event in timeline.commands)
     assert len(timeline.devices) == 1 and len(timeline.rows) == 3

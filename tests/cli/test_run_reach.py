@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import textwrap
 
 import pytest
@@ -163,3 +164,74 @@ def test_a_missing_module_is_named(tmp_path):
     result = python("-m", "clmem", "run", "-m", "missing", cwd=tmp_path)
     assert result.returncode == 1
     assert "No module named missing" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["-m clmem", "clmem"])
+def test_the_script_starts_with_nothing_loaded_and_is_served_once_it_asks(tmp_path, command):
+    (tmp_path / "clmem").write_text("import sys\nfrom clmem.cli import main\nsys.exit(main())")
+    (tmp_path / "work.py").write_text(WORK)
+    (tmp_path / "script.py").write_text(
+        "import os, sys, clmem\n"
+        "print('numpy' in sys.modules, 'pyopencl' in sys.modules, end=' ')\n"
+        "os.environ['PYOPENCL_NO_CACHE'] = '1'\n"
+        "from clmem import *\n"
+        "import work\n"
+        "work.work(0), print(work.cl._PYOPENCL_NO_CACHE, Pool is clmem.Pool)"
+    )
+    result = python(*command.split(), "run", "--record", "t.csv", "script.py", cwd=tmp_path)
+    assert result.stdout == "False False True True\n", result.stderr
+    assert "served 1 request for" in result.stderr
+    assert len((tmp_path / "t.csv").read_text().splitlines()) == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="The system cannot fork.")
+def test_a_fork_that_is_the_first_to_load_pyopencl_is_followed(tmp_path):
+    (tmp_path / "work.py").write_text(WORK)
+    code = "import os\nos.wait() if os.fork() else __import__('work').work(0)"
+    (tmp_path / "script.py").write_text(code)
+    result = python("-m", "clmem", "run", "script.py", cwd=tmp_path)
+    assert re.search(r"process \d+, .*served 1 request", result.stderr, re.DOTALL), result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Its files need a name.")
+def test_a_run_that_ends_with_no_clean_up_leaves_no_file(run, tmp_path):
+    result = run(WORKERS["subprocess"].format(0) + "\nos._exit(9)")
+    assert result.returncode == 9, result.stderr
+    assert not list((tmp_path / "tmp").glob("clmem*"))
+
+
+def test_a_message_looks_at_no_more_buffers_when_many_are_live(run):
+    inner = """if True:
+        import multiprocessing, script, sys, pyopencl as cl
+        queue, (near, far) = script.default_queue(), multiprocessing.Pipe()
+        def calls_for_messages(live):
+            held, calls = [cl.Buffer(queue.context, 1, 8) for _ in range(live)], []
+            near.send(0)
+            sys.setprofile(lambda frame, event, _: calls.append(None))
+            for _ in range(50):
+                near.send(0)
+            sys.setprofile(None)
+            return len(calls)
+        print(calls_for_messages(500) / calls_for_messages(50) < 2)
+    """
+    result = run(f"subprocess.run([sys.executable, '-c', {inner!r}])", "--check", "--track")
+    assert result.stdout == "True\n", result.stderr
+
+
+def test_nothing_is_kept_of_dropped_contexts_but_their_totals(run):
+    code = """
+        import gc, time
+        from clmem.engine import pool_states
+        def count_watched_pools():
+            return sum(type(x).__name__ == "_WatchedPool" for x in gc.get_objects())
+        device = default_queue().device
+        for _ in range(12):
+            Buffer(cl.Context([device]), cl.mem_flags.READ_WRITE, 100)
+            deadline = time.monotonic() + 10
+            while len(pool_states()) > 2 and time.monotonic() < deadline:
+                time.sleep(0.01)
+        print(count_watched_pools() <= 4)
+    """
+    result = run(code, "--record", "t.csv")
+    assert result.stdout == "True\n", result.stderr
+    assert "the largest of 12 pools.\nclmem: served 12 requests" in result.stderr

@@ -209,6 +209,15 @@ def test_labels_pass_through_and_a_record_of_a_refilled_array_is_copied(pool):
         list(pool.map(print, [{1}]))
 
 
+def test_dicts_go_both_ways_as_tuples_do(pool):
+    item = {"x": np.arange(3), "name": "first", "rest": ({"y": np.ones(2)},)}
+    (whole,) = pool.map(lambda item: item, [item])
+    assert list(whole) == list(item) and whole["name"] == "first"
+    assert (whole["x"].tolist(), whole["rest"][0]["y"].tolist()) == ([0, 1, 2], [1, 1])
+    (spread,) = pool.map(lambda name, rest, x: {name: x[1:]}, [item])
+    assert spread["first"].tolist() == [1, 2]
+
+
 def test_a_step_with_one_parameter_gets_the_whole_tuple(pool):
     ((second, first),) = pool.map(lambda pair: pair[::-1], [([1, 2], np.eye(2).T[::-1])])
     assert (first.tolist(), second.tolist()) == ([1, 2], [[0, 1], [1, 0]])

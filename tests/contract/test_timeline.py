@@ -1,5 +1,8 @@
 """A timeline shows when each command ran, and how much memory was held."""
 
+import contextlib
+import itertools
+import json
 import os
 import threading
 import time
@@ -9,9 +12,10 @@ import pyopencl as cl
 import pytest
 
 import clmem
+from clmem.background import worker
 
 from ..support import SOURCE, KiB, eventually, open_gate
-from ..survival import must_not_wait_for
+from ..survival import intrusion, must_not_wait_for
 from ..table import intercept
 from ..timelines import Timeline, end
 from ..watching import watch_calls
@@ -262,3 +266,26 @@ def test_a_path_that_cannot_be_written_is_named(pool, tmp_path):
     assert isinstance(caught.value, OSError)
     with pytest.raises(clmem.ArgumentError, match="timeline.json"), pool.record_timeline(None):
         pass
+
+
+@pytest.mark.parametrize("method", ["record", "record_timeline"])
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+def test_ctrl_c_leaves_no_recording_half_made(tmp_path, method):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with clmem.Pool(profile=True, check=False) as pool:
+        for step in itertools.count():
+            path = tmp_path / f"{step}.txt"
+            with contextlib.suppress(KeyboardInterrupt), intrusion(step, interrupt) as reached:
+                with getattr(pool, method)(path):
+                    pass
+            text = path.read_text() if path.exists() else ""
+            assert not worker._writers, reached
+            if text and method == "record_timeline":
+                assert "traceEvents" in json.loads(text), reached
+            if not reached:
+                break
+    assert step > 20

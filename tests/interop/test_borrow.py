@@ -13,7 +13,7 @@ from clmem.engine import Engine
 
 from ..hazards import COUNT, DATA, NBYTES, contents, copy, fill, give_time, plain_builds, scribble
 from ..hazards import plain_buffer as plain
-from ..support import eventually, open_gate
+from ..support import SOURCE, eventually, open_gate
 from ..survival import must_not_wait_for, start
 
 pytestmark = plain_builds
@@ -117,12 +117,13 @@ def test_an_array_kept_longer_returns_as_a_lent_buffer_does(make_pool, make_queu
     assert_array_equal(contents(second, target), DATA)
 
 
-def test_an_array_survives_a_resize_that_moves_its_buffer(pool):
+def test_an_array_kept_longer_survives_a_resize_that_moves_its_buffer(pool):
     buffer = pool.upload(DATA)
     with buffer.borrow() as array:
-        buffer.resize(4 * COUNT)
-        scribble(pool, pool.queue)[1].wait()
-        assert_array_equal(array.get(), DATA)
+        pass
+    buffer.resize(4 * COUNT)
+    scribble(pool, pool.queue)[1].wait()
+    assert_array_equal(array.get(), DATA)
     assert_array_equal(buffer[:COUNT].read(), DATA)
 
 
@@ -238,3 +239,126 @@ def test_a_strided_view_is_borrowed_with_no_gaps(pool):
         raise KeyError
     expected[1:, 2] = 3
     assert np.array_equal(grid.read(), expected)
+
+
+GRID = DATA[:1024].reshape(4, 256)
+VIEWS = {
+    "whole": ...,
+    "first row": 0,
+    "later row": 2,
+    "tile": np.s_[1:3, 5:9],
+    "backwards": np.s_[::-1, ::-3],
+}
+any_view = pytest.mark.parametrize("index", VIEWS.values(), ids=VIEWS)
+
+
+@any_view
+def test_the_array_is_all_of_its_data(pool, index):
+    with pool.upload(GRID)[index].borrow() as array:
+        assert (array.offset, array.data.size) == (0, GRID[index].nbytes)
+        assert_array_equal(contents(pool.queue, array.data), GRID[index].ravel())
+
+
+@any_view
+@pytest.mark.parametrize("queue", ["the same", "another", "out of order"])
+def test_commands_inside_the_block_take_effect_in_call_order(pool, make_queue, index, queue):
+    grid, expected, add = pool.upload(GRID), GRID.copy(), pool.build(SOURCE).add
+    queue = None if queue == "the same" else make_queue(queue == "out of order")
+    with grid[index].borrow(queue) as array:
+        for step in range(3):
+            array *= 2
+            expected[index] *= 2
+            add(grid.size, grid, step)
+            expected += step
+            assert_array_equal(array.get(), expected[index])
+            array -= 1
+            expected[index] -= 1
+            assert_array_equal(grid.read(), expected)
+        grid[2] = expected[2] = 7
+    assert_array_equal(grid.read(), expected)
+
+
+@pytest.mark.parametrize("index", [..., 2], ids=["in place", "temporary"])
+def test_a_command_inside_the_block_waits_for_the_borrower(pool, make_queue, make_gate, index):
+    grid, queue, gate, out = pool.upload(GRID), make_queue(), make_gate(), np.zeros_like(GRID)
+    with grid[index].borrow(queue) as array:
+        cl.enqueue_fill_buffer(queue, array.data, np.int32(3), 0, array.nbytes, [gate])
+        give_time(read := grid.read_async(out))
+        open_gate(gate)
+        read.wait()
+    assert (out[index] == 3).all()
+
+
+def test_another_pool_and_a_spilled_parent_see_the_borrowers_writes(make_pool):
+    pool, other = make_pool(limit=2 * NBYTES, spill=True), make_pool()
+    buffer, target = pool.upload(DATA), other.empty(COUNT, np.int32)
+    with buffer[1:3].borrow() as array:
+        array += 10
+        target.copy_from(buffer)
+        pool.zeros(3 * COUNT // 2, np.int32).release()
+        assert pool.stats().spilled_bytes >= NBYTES
+        array += 10
+        assert buffer.read()[:4].tolist() == [0, 21, 22, 3]
+    assert target.read()[:4].tolist() == [0, 11, 12, 3]
+
+
+@any_view
+@pytest.mark.parametrize("second", [np.s_[1:3], np.s_[:, 6]], ids=["rows", "column"])
+def test_arrays_that_overlap_undo_nothing_of_each_other(pool, index, second):
+    grid, expected = pool.upload(GRID), GRID.copy()
+    with grid[index].borrow() as outer:
+        with grid[second].borrow() as inner:
+            outer += 1000
+            inner *= 2
+            outer -= 1
+        expected[index] += 1000
+        expected[second] *= 2
+        expected[index] -= 1
+        assert_array_equal(outer.get(), expected[index])
+    assert_array_equal(grid.read(), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8", "u1,u2", "S3"])
+def test_only_the_elements_that_changed_are_copied_back(pool, dtype):
+    values = np.arange(6 * np.dtype(dtype).itemsize, dtype="u1").view(dtype)
+    buffer = pool.upload(values)
+    with buffer.borrow() as kept:
+        pass
+    with buffer[1:].borrow() as array:
+        array[:1].set(values[:1])
+        # Nothing tells the block about this one.
+        kept[2:3].set(values[5:])
+    assert buffer.read().tobytes() == values[[0, 0, 5, 3, 4, 5]].tobytes()
+
+
+@pytest.mark.parametrize("use", [lambda x: x.get(), lambda x: x + 1, lambda x: x[1:].fill(3)])
+def test_a_temporary_that_is_kept_raises(pool, use):
+    grid = pool.upload(GRID)
+    with grid[2].borrow() as array:
+        pass
+    assert eventually(lambda: pool.active_blocks == 1)
+    with pytest.raises(clmem.ReleasedError, match=r"temporary.*copy\(\) it"):
+        use(array)
+
+
+def test_a_resize_that_would_lose_the_borrowers_work_is_refused(pool):
+    buffer = pool.upload(DATA)
+    with buffer.borrow() as array:
+        with pytest.raises(clmem.ArgumentError, match="move the memory"):
+            buffer.resize(4 * COUNT)
+        buffer.resize(COUNT)
+        array += 1
+    with buffer[1:].borrow() as array:
+        with pytest.raises(clmem.ArgumentError, match="end a view"):
+            buffer.resize(10)
+        array += 1
+    assert buffer.read().tolist() == [1, *DATA[1:] + 2]
+
+
+def test_a_parent_that_is_released_inside_the_block_harms_no_next_owner(pool):
+    buffer = pool.upload(DATA)
+    with buffer[1:].borrow() as array:
+        buffer.release()
+        new = pool.upload(DATA)
+        array += 1
+    assert_array_equal(new.read(), DATA)

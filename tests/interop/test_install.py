@@ -1,6 +1,9 @@
 """``install()`` pools the arrays of code that names no allocator, and finds its queues."""
 
+import contextlib
 import gc
+import itertools
+import sys
 import time
 import weakref
 
@@ -15,6 +18,7 @@ import clmem
 from clmem.engine import pool_states
 from clmem.pool import engine_of
 
+from ..conftest import change_traits
 from ..hazards import (
     COUNT,
     DATA,
@@ -29,10 +33,15 @@ from ..hazards import (
     scribble,
 )
 from ..support import SOURCE, books_of, eventually, has_ended, open_gate, unwatched
+from ..survival import intrusion, must_not_wait_for
 
 pytestmark = plain_builds
 
 UNPATCHED_FILL = unwatched(cl._cl._enqueue_fill_buffer)
+
+
+def is_the_drivers(buffer):
+    return not vars(buffer)
 
 
 def small_array(place):
@@ -182,7 +191,7 @@ def test_uninstall_restores_pyopencl_and_leaves_arrays_valid(install, make_queue
     queue, originals = make_queue(), entry_points()
     with install(all_buffers=all_buffers) as installation:
         x = cla.to_device(queue, DATA)
-    assert type(plain_buffer(queue.context)) is cl.Buffer
+    assert is_the_drivers(plain_buffer(queue.context))
     assert entry_points() == originals
     assert small_array(queue).allocator is None
     assert_array_equal((x + x).get(), 2 * DATA)
@@ -319,10 +328,10 @@ def test_a_user_event_is_remembered_by_the_contexts_next_pool(install, context):
 
 def test_plain_buffers_are_served_only_while_an_installation_asks(install, context):
     installation = install()
-    assert type(plain_buffer(context)) is cl.Buffer
+    assert is_the_drivers(plain_buffer(context))
     with install(all_buffers=True):
         held = plain_buffer(context)
-    assert type(plain_buffer(context)) is cl.Buffer
+    assert is_the_drivers(plain_buffer(context)) and not is_the_drivers(held)
     assert installation.pools[0].active_bytes == held.size
 
 
@@ -358,20 +367,80 @@ def test_blocks_that_a_loop_uses_stay_and_so_do_a_pool_of_ones_own(install, pool
     assert pool.stats().driver_releases == 0
 
 
-def test_a_command_that_finds_no_memory_is_tried_again_without_the_cache(
+@pytest.mark.parametrize("kind", ["array", "result", "plain", "allocator"])
+@pytest.mark.parametrize("queues", [1, 2])
+def test_memory_that_the_driver_would_have_made_holds_zeros(
+    install, make_queue, monkeypatch, kind, queues
+):
+    monkeypatch.setenv("CLMEM_CHECK", "0")
+    installation, made = install(all_buffers=True), [make_queue() for _ in range(queues)]
+    model, allocator = cla.to_device(made[0], DATA), cl.tools.ImmediateAllocator(made[0])
+    allocate = {
+        "array": lambda: cla.empty(made[0], COUNT, np.int32).data,
+        "result": lambda: cla.empty_like(model).data,
+        "plain": lambda: plain_buffer(model.context),
+        "allocator": lambda: allocator(NBYTES),
+    }[kind]
+    for _ in range(20):
+        assert not contents(made[-1], buffer := allocate()).any()
+        fill(made[0], buffer, JUNK).wait()
+        installation.pools[0].finish()
+    assert installation.pools[0].stats().driver_allocations < 10
+
+
+def test_zeros_reach_past_the_end_of_the_drivers_fill(install, make_queue, monkeypatch):
+    monkeypatch.setenv("CLMEM_CHECK", "0")
+    change_traits(monkeypatch, fill_reach=NBYTES // 3)
+    installation, queue = install(), make_queue()
+    cla.to_device(queue, DATA)
+    assert not cla.empty(queue, COUNT, np.int32).get().any()
+    assert installation.pools[0].stats().driver_allocations == 1
+
+
+def test_a_later_queue_finds_the_zeros_even_if_the_first_is_held_back(
+    install, make_queue, make_gate, monkeypatch
+):
+    monkeypatch.setenv("CLMEM_CHECK", "0")
+    install()
+    first = make_queue()
+    cla.to_device(first, DATA)
+    early = cla.empty(first, COUNT, np.int32)
+    cl.enqueue_barrier(first, [gate := make_gate()])
+    late = cla.empty(first, COUNT, np.int32)
+    with must_not_wait_for(gate):
+        assert not any(contents(make_queue(), array.data).any() for array in (early, late))
+
+
+def test_an_arrays_allocator_may_be_handed_on_to_another_context(install, make_queue):
+    installation, x = install(), cla.to_device(make_queue(), DATA)
+    other = cl.CommandQueue(cl.Context(x.context.devices))
+    assert_array_equal(cla.to_device(other, DATA, x.allocator).get(), DATA)
+    assert len(installation.pools) == 2
+
+
+def test_an_array_that_the_pool_has_no_room_for_is_left_to_the_driver(
     install, make_queue, monkeypatch
 ):
-    def marker(queue, wait_for=None):
-        if books_of(installation.pools[0]).reserved:
-            raise cl.MemoryError("no room")
-        return "enqueued"
+    monkeypatch.setattr(cl.Device, "global_mem_size", NBYTES - 1)
+    installation = install()
+    assert_array_equal(cla.to_device(make_queue(), DATA).get(), DATA)
+    assert installation.pools[0].stats().allocations == 0
 
-    monkeypatch.setattr(cl._cl, "_enqueue_marker", marker)
-    installation, queue = install(), make_queue()
-    held = small_array(queue)
-    with pytest.raises(cl.MemoryError):
-        cl._cl._enqueue_marker(queue)
-    del held
-    installation.pools[0].finish()
-    assert cl._cl._enqueue_marker(queue) == "enqueued"
-    installation.uninstall()
+
+def test_ctrl_c_leaves_pyopencl_as_it_was(make_queue):
+    def interrupt():
+        # Python looks for no signal between the return of `install` and the `with`.
+        frame = sys._getframe(2)
+        if frame.f_code.co_name != "install" or "installation" not in frame.f_locals:
+            raise KeyboardInterrupt
+
+    queue, original = make_queue(), cla.Array.__init__
+    for step in itertools.count():
+        with contextlib.suppress(KeyboardInterrupt), intrusion(step, interrupt) as reached:
+            with clmem.install(all_buffers=True):
+                pass
+        assert cla.Array.__init__ is original, reached
+        assert is_the_drivers(plain_buffer(queue.context)), reached
+        if not reached:
+            break
+    assert step > 10

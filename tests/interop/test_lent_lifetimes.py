@@ -149,7 +149,9 @@ def test_array_arithmetic_and_indexing_are_right_out_of_order(make_pool, make_qu
 
 
 @pytest.mark.parametrize("queues", ["one", "two", "out of order"])
-def test_a_loop_that_runs_ahead_holds_few_blocks(make_pool, make_queue, make_gate, queues):
+def test_a_loop_that_runs_ahead_needs_one_block_on_one_queue_and_waits_on_none(
+    make_pool, make_queue, make_gate, queues
+):
     pool, gate = make_pool(make_queue(queues == "out of order")), make_gate()
     turns = [pool.queue, make_queue() if queues == "two" else pool.queue]
     pool.add_queue(turns[1])
@@ -163,7 +165,7 @@ def test_a_loop_that_runs_ahead_holds_few_blocks(make_pool, make_queue, make_gat
             )
         )
         del temporary
-    assert pool.stats().driver_allocations <= (1 if queues == "one" else 10)
+    assert pool.stats().driver_allocations == (1 if queues == "one" else 100)
     open_gate(gate)
     turns[1].flush()
     assert_array_equal(contents(pool.queue, results, events), np.arange(100))

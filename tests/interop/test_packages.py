@@ -36,3 +36,12 @@ def test_loopy_takes_its_outputs_and_temporaries_from_the_pool(pool):
     assert stats.allocations == 10
     assert stats.driver_allocations <= 3
     assert pool.active_blocks == 1
+
+
+def test_reiknas_fft_takes_a_row(pool):
+    cluda, fft = pytest.importorskip("reikna.cluda"), pytest.importorskip("reikna.fft")
+    rows = np.random.default_rng(0).normal(size=(3, 64)).astype(np.complex64)
+    transform = fft.FFT(rows[0]).compile(cluda.ocl_api().Thread(pool.queue))
+    spectra = pool.zeros_like(rows)
+    pool.apply(transform, spectra[1], pool.upload(rows)[2])
+    assert np.allclose(spectra.read(), [[0], [1], [0]] * np.fft.fft(rows[2]), atol=1e-4)

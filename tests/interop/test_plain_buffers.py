@@ -205,7 +205,7 @@ def test_what_the_pool_has_no_room_for_is_left_to_the_driver(install, context, m
     installation = install(all_buffers=True)
     left_to_driver.clear()
     buffers = [cl.Buffer(context, F.READ_WRITE, SIZE) for _ in range(2)]
-    assert [type(buffer) is cl.Buffer for buffer in buffers] == [False, True]
+    assert [buffer.size for buffer in buffers] == [SIZE, SIZE]
     assert installation.pools[0].active_bytes == SIZE
     assert left_to_driver.totals() == {"no room in the pool": (1, SIZE)}
 
@@ -215,10 +215,10 @@ def test_a_buffer_that_fits_a_constant_parameter_gets_no_bigger_block(
 ):
     change_traits(monkeypatch, limits_constant_blocks=True)
     monkeypatch.setattr(cl.Device, "max_constant_buffer_size", SIZE)
-    install(all_buffers=True)
+    installation = install(all_buffers=True)
     sizes = SIZE // 4, SIZE, SIZE + 1
     buffers = [cl.Buffer(context, F.READ_ONLY, size) for size in sizes]
-    assert [type(buffer) is cl.Buffer for buffer in buffers] == [False, True, False]
+    assert installation.pools[0].active_bytes == buffers[0].size + buffers[2].size
 
 
 def test_a_second_release_fails(compare):

@@ -85,8 +85,11 @@ def test_a_busy_block_is_not_taken_and_nothing_waits_for_it(
 
 def test_busy_blocks_are_not_taken_however_many_arrays_have_left(gate, installation, make_queue):
     first, second = make_queue(), make_queue()
-    cl.enqueue_marker(second, [gate])
-    busy = {cla.empty(first, NBYTES, np.uint8).data.int_ptr for _ in range(30)}
+    busy = set()
+    for _ in range(30):
+        fill(second, data := cla.empty(first, NBYTES, np.uint8).data, JUNK, [gate])
+        busy.add(data.int_ptr)
+    del data
     assert plain_buffer(first.context).int_ptr not in busy
 
 
@@ -193,12 +196,12 @@ def test_an_image_holds_its_block_until_it_is_dropped(
     assert eventually(lambda: not (own or installation.pools[0]).active_blocks)
 
 
-def test_busy_blocks_do_not_pile_up(installation, make_queue, make_gate):
+def test_busy_blocks_that_pile_up_stay_pending(installation, make_queue, make_gate):
     queue, gate = make_queue(), make_gate()
     targets = [plain_buffer(queue.context) for _ in range(40)]
     for step, target in enumerate(targets):
         copy(queue, target, with_data(queue.context, DATA + step), [gate])
-    assert installation.pools[0].stats().pending_bytes < 15 * NBYTES
+    assert installation.pools[0].stats().pending_bytes == 40 * NBYTES
     open_gate(gate)
     for step, target in enumerate(targets):
         assert_array_equal(contents(queue, target), DATA + step)

@@ -353,7 +353,10 @@ class Driver(Device):
         self._kernel_arguments.setdefault(kernel, {})[index] = value
 
     def clEnqueueNDRangeKernel(self, queue, kernel, dimensions, offset, sizes, local, *waiting):
-        arguments, (count,) = dict(self._kernel_arguments[kernel]), words(sizes, dimensions)
+        arguments, (count,) = (
+            dict(sorted(self._kernel_arguments[kernel].items())),
+            words(sizes, dimensions),
+        )
         buffers = [value for value in arguments.values() if isinstance(value, Memory)]
         if kernel_name(kernel) == "copy_strided":
             name, spans = "copy", zip(buffers, walked_spans(arguments[2]), strict=True)

@@ -27,7 +27,7 @@ PROGRAMS = {
     "launch": "run_in_place run_in_place run_copy run_with_host_arrays run_in_place",
     "transfer": "write write_async read_async host_array read write_async host_array",
     "reshape": "view copy_from resize resize drop fill",
-    "lend": "lend drop lend add_queue borrow release lend",
+    "lend": "lend drop lend add_queue borrow release lend view borrow run_while_borrowed",
     "tidy": "release trim offer_to_hook host_array stats report finish",
     "spill": "scope scope scope run_copy read write fill run_copy resize host_array borrow scope",
     "tiles": "change_tile change_tile copy_tile change_tile image copy_image change_tile",
@@ -224,6 +224,7 @@ def add_a_queue_while_lending(trouble, kind):
         world.fill(queue, lent, 2, 0, 1024)
         pool.empty(1024, np.int32).fill(3, queue=queue)
         lent.release()
+        world.eagerness = 1  # `close` does not insist on a fence.
 
 
 def test_a_queue_that_is_added_again_after_a_refusal_is_ordered_behind_lent_blocks(kind):

@@ -123,12 +123,17 @@ class World(Driver):
 class SimulatedModel(Model):
     """Keeps its gates shut until a call that may wait really does. Any other wait is an error."""
 
+    runs_pyopencl = False
+
     def __init__(self, world, **settings):
         self.world = world
         super().__init__(world.context, world.program, **settings)
 
     def new_queue(self, out_of_order):
         return self.world.queue(out_of_order)
+
+    def declare(self, queue):
+        self.pool.add_queue(queue)
 
     def new_gate(self):
         return self.world.gate()

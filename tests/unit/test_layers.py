@@ -9,8 +9,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[2] / "clmem"
 # From the top down.
 LAYERS = """
-    __main__ cli __init__ public selftest pytest_plugin dask interop pool diagnostics programs memory
-    pressure background devices
+    __main__ cli __init__ public selftest pytest_plugin dask interop pool diagnostics programs
+    memory pressure background devices
     engine/__init__ engine/api engine/spilling engine/launch engine/watching engine/commands
     engine/handles engine/pool engine/memory engine/order engine/host engine/policy engine/driver
     loader private shipped strides layout sizes text errors stats units

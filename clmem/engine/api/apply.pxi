@@ -1,4 +1,4 @@
-# `Pool.apply`: calls other code with arrays in place of buffers, and gives its arrays back as buffers.
+# `Pool.apply`: calls other code with arrays in place of buffers, and makes buffers of its arrays.
 
 
 @cython.final

@@ -33,7 +33,7 @@ cdef class PoolFront:
 
     @cython.binding(True)
     def apply(self, function, /, *args, **kwargs):
-        """Call `function` with each buffer as a pyopencl array, and return its arrays as buffers."""
+        """Call `function` with each buffer as a pyopencl array. Return its arrays as buffers."""
         cdef Application application = Application.__new__(Application)
         application.engine, application.buffer_type = self.engine, self.buffer_type
         return application.run(function, args, kwargs)

@@ -63,7 +63,8 @@ cdef class ArrayConstructor:
         self.original(array, cq, shape, dtype, order, allocator, data, *args, **kw)
 
     cdef choose(self, place, queue):
-        cdef Engine engine = self.engines.get(place.int_ptr) if type(place) is Context else None
+        context = place.get_info(QUERY_CONTEXT) if isinstance(place, CommandQueue) else place
+        cdef Engine engine = self.engines.get(context.int_ptr) if type(context) is Context else None
         if engine is None or engine.state.is_closed:
             return self.pool_for(queue or place)
         return engine.state.pool()

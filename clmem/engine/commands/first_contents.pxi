@@ -27,6 +27,14 @@ cdef write_privately(PoolState state, Memory memory, cnp.ndarray contents):
         state.log(event.event, state.own_queues.private_if_made, ("copy", "write", nbytes), now)
 
 
+@cython.no_gc
+@cython.final
+@cython.internal
+cdef class FirstZeros(Fill):
+    cdef tuple label(self):
+        return "copy", "zeros", self.first.nbytes
+
+
 cdef write_zeros(LentMemory memory):
     cdef PoolState state = memory.state
     cdef DeviceBlock block = memory.block
@@ -38,7 +46,7 @@ cdef write_zeros(LentMemory memory):
         if not (block.was_lent_busy or (is_ordered and not block.plain_flags)):
             queue = state.own_queues.private()
     cdef Handle front = new_view(Handle, memory, layout_of(min(nbytes, step), BYTE), 0)
-    cdef Fill fill = Fill.__new__(Fill)
+    cdef Fill fill = FirstZeros.__new__(FirstZeros)
     fill.begin(state, queue, None)
     fill.use(front, front.layout, True, "")
     fill.pattern, front.own_queue = b"\0", queue

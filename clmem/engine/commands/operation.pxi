@@ -228,7 +228,6 @@ cdef class Marker(Operation):
 
 
 @cython.no_gc
-@cython.final
 cdef class Fill(Operation):
     cdef bytes pattern
 

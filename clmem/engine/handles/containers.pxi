@@ -6,7 +6,7 @@ cdef int MOST_NESTING = 100
 
 cdef int deeper(int depth) except -1:
     if depth == MOST_NESTING:
-        raise ArgumentError(f"Arguments and results may be nested at most {MOST_NESTING} deep.")
+        raise ArgumentError(f"Tuples, lists and dicts may be nested at most {MOST_NESTING} deep.")
     return depth + 1
 
 

@@ -4,6 +4,12 @@
 # sole in-order queue orders the next owner by itself. There the fence is put off until the block is
 # wanted idle.
 
+# A fence costs as much as a launch. So a loop on small blocks places one for this many of them,
+cdef Py_ssize_t BLOCKS_PER_FENCE = 16
+# or for this many bytes, or after this long.
+cdef int64_t BYTES_PER_FENCE = 256 << 10
+cdef double SECONDS_PER_FENCE = 500e-6
+
 
 @cython.no_gc
 @cython.final
@@ -19,6 +25,7 @@ cdef class Fences:
     # Blocks that other code may be using, with no fence behind its commands yet.
     cdef list unfenced
     cdef bint has_lent
+    cdef double fenced_at
 
     def __init__(self, Inventory inventory, Tracker tracker):
         self.inventory, self.tracker = inventory, tracker
@@ -29,11 +36,21 @@ cdef class Fences:
             block.is_unfenced = True
             self.unfenced.append(block)
 
+    cdef bint is_put_off(self, Request request) noexcept:
+        """Return whether a request that finds no free block should take a new one, and no fence."""
+        cdef Py_ssize_t count = len(self.unfenced)
+        return (
+            request.is_lent and not request.is_exact and self.inventory.sole_queue is None
+            and 0 < count < min(BLOCKS_PER_FENCE, BYTES_PER_FENCE // request.least)
+            and perf_counter() - self.fenced_at < SECONDS_PER_FENCE
+        )
+
     cdef list fence(self, bint always=False):
         """Make a fence a use of the unfenced blocks, and return its markers."""
         cdef DeviceBlock block
         if not (self.unfenced or always):
             return None
+        self.fenced_at = perf_counter()
         markers = [self.mark(queue, self.unfenced) for queue in self.known_queues.values()]
         while self.unfenced:
             block = self.unfenced.pop()
@@ -47,7 +64,7 @@ cdef class Fences:
 
     cdef Command mark(self, Queue queue, list blocks):
         cdef Command marker = self.tracker.fence(queue, blocks)
-        marker.is_fence = True
+        marker.is_fence = self.has_lent
         return marker
 
     cdef order_behind(self, DeviceBlock block):

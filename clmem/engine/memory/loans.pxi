@@ -197,8 +197,7 @@ cdef class Loans:
 
     cdef close(self, Loan loan):
         """A pyopencl object holds its memory by itself, so the pool can simply let go of that."""
-        if not loan.holders:
-            self.fences.note_unseen_uses(loan.block)
+        self.fences.note_unseen_uses(loan.block)
         self.tracker.lock.drop_later(loan.regions)
         loan.regions = None
         self.end(loan)

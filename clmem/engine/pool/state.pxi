@@ -264,8 +264,7 @@ cdef class PoolState:
             commands, fences = self.tracker.unfinished(False), self.tracker.unfinished(True)
         for command in commands:
             wait_until_retired(self.tracker, command, False, is_finish)
-        if self.fences.has_lent:
-            self.await_fences(fences, FINISH_FENCE_SECONDS if is_finish else CLOSE_FENCE_SECONDS)
+        self.await_fences(fences, FINISH_FENCE_SECONDS if is_finish else CLOSE_FENCE_SECONDS)
 
     cdef await_fences(self, list fences, double seconds):
         def is_over():

@@ -3,27 +3,27 @@
 
 @cython.final
 @cython.internal
-cdef class Use:
+cdef class MemoryUse:
     """`nbytes` of a buffer, which lie between two offsets. Those are 0 for other memory."""
 
     cdef readonly object memory, start, end, nbytes
     cdef readonly bint is_written
 
 
-cdef Use use_of(memory, bint is_written, start, nbytes, extent):
-    cdef Use use = Use.__new__(Use)
+cdef MemoryUse use_of(memory, bint is_written, start, nbytes, extent):
+    cdef MemoryUse use = MemoryUse.__new__(MemoryUse)
     use.memory, use.is_written, use.nbytes = memory, is_written, nbytes
     use.start = PyNumber_Index(start)
     use.end = use.start + extent
     return use
 
 
-cdef Use use_of_bytes(memory, bint is_written, start, nbytes):
+cdef MemoryUse use_of_bytes(memory, bint is_written, start, nbytes):
     nbytes = PyNumber_Index(nbytes)
     return use_of(memory, is_written, start, nbytes, nbytes)
 
 
-cdef Use use_of_rectangle(memory, bint is_written, origin, region, pitches):
+cdef MemoryUse use_of_rectangle(memory, bint is_written, origin, region, pitches):
     (x, y, z), (width, height, depth) = padded(origin, 3, 0), padded(region, 3, 1)
     row, plane = padded(() if pitches is None else pitches, 2, 0)
     row = row or width
@@ -32,7 +32,7 @@ cdef Use use_of_rectangle(memory, bint is_written, origin, region, pitches):
     return use_of(memory, is_written, x + y * row + z * plane, width * height * depth, extent)
 
 
-cdef Use use_of_pixels(image, bint is_written, region):
+cdef MemoryUse use_of_pixels(image, bint is_written, region):
     nbytes = math.prod(padded(region, 3, 1)) * image.get_image_info(cl.image_info.ELEMENT_SIZE)
     return use_of(image, is_written, 0, nbytes, 0)
 

@@ -64,17 +64,21 @@ cdef list lending_states(context=None):
 
 
 cdef show_queues(PoolState state):
-    for key, (context, queue) in list(seen_queues.items()):
-        if context == <size_t>state.context and key in seen_queues:
-            state.learn_queue(queue)
+    for queue in queues_in(<size_t>state.context):
+        state.learn_queue(queue)
+
+
+def queues_in(context):
+    """Yield the address of each queue of a context, oldest first, that is alive at that moment."""
+    for key, entry in seen_queues.copy().items():
+        if entry[0] == context and seen_queues.get(key) is entry:
+            yield entry[1]
 
 
 def seen_queue_of(context):
     """Return a new pyopencl object of the oldest queue that a context has, or None."""
-    address = context.int_ptr
-    for key, (owner, queue) in list(seen_queues.items()):
-        if owner == address and key in seen_queues:
-            return cl.CommandQueue.from_int_ptr(queue)
+    for queue in queues_in(context.int_ptr):
+        return cl.CommandQueue.from_int_ptr(queue)
 
 
 def overlook_queues():

@@ -139,7 +139,7 @@ cdef object watch_command(Diversion diversion, Call *call):
 
 cdef check_bounds(str command, list uses):
     """The driver knows only where the block ends."""
-    cdef Use use
+    cdef MemoryUse use
     for use in uses:
         memory = lent_memory_of(use.memory)
         if memory is not None and use.end > memory.shown_size:
