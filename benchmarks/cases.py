@@ -66,8 +66,9 @@ def allocate(pool: clmem.Pool, program: cl.Program) -> Case:
     return Case("empty and release", contenders, lambda size: size >= 4096, lambda: None)
 
 
-def arithmetic(pool: clmem.Pool, program: cl.Program) -> Case:
-    inputs = Inputs(256)
+def arithmetic(queue_count: int, pool: clmem.Pool, program: cl.Program) -> Case:
+    """With a second queue in the context, even an idle one, returned blocks need a fence."""
+    inputs, others = Inputs(256), [cl.CommandQueue(pool.context) for _ in range(queue_count - 1)]
     arrays = {
         name: pyopencl.array.to_device(pool.queue, inputs.values, allocator)
         for name, allocator in {"clmem": pool, **peers.allocators(pool.queue)}.items()
@@ -82,9 +83,12 @@ def arithmetic(pool: clmem.Pool, program: cl.Program) -> Case:
         inputs.renew()
         for x in arrays.values():
             x.set(inputs.values)
+        for queue in others:
+            queue.finish()
 
+    title = "x + x" + ", beside a second queue" * len(others)
     contenders = {name: functools.partial(add, x) for name, x in arrays.items()}
-    return Case("x + x", contenders, lambda sums: np.array_equal(sums, 2 * inputs.values), renew)
+    return Case(title, contenders, lambda sums: np.array_equal(sums, 2 * inputs.values), renew)
 
 
 def loop(nbytes: int, drifts: bool, pool: clmem.Pool, program: cl.Program) -> Case:

@@ -28,7 +28,7 @@ def all_cases(tiny: bool) -> dict[str, list[Any]]:
         "launch": [partial(launches.launch, kind) for kind in launches.KINDS],
         "step": [launches.step],
         "allocate": [cases.allocate],
-        "arithmetic": [cases.arithmetic],
+        "arithmetic": [partial(cases.arithmetic, count) for count in (1, 2)],
         "loop": [partial(cases.loop, size, False) for size in sizes],
         "drift": [partial(cases.loop, size, True) for size in sizes],
         "queues": [partial(cases.two_queues, 4 * KiB if tiny else MiB)],

@@ -1,5 +1,6 @@
 """The manual's code runs and prints what it says, and its names and links are real."""
 
+import importlib.util
 import re
 
 import pytest
@@ -21,6 +22,8 @@ def test_a_page_s_code_runs_and_prints_what_it_shows(page, tmp_path):
     blocks = CODE.findall(page.read_text("utf-8"))
     if any("distributed" in code for code, _ in blocks):
         require_dask_clusters()
+    if not importlib.util.find_spec("reikna"):
+        blocks = [block for block in blocks if "reikna" not in block[0]]
     script = tmp_path / "page.py"
     script.write_text("\n".join(code for code, _ in blocks), "utf-8")
     result = python(script, cwd=tmp_path)

@@ -95,6 +95,7 @@ def test_under_install_a_refusal_raises_or_changes_nothing(context, all_buffers)
             compute(queues)
             for pool in installation.pools:
                 assert eventually(lambda pool=pool: not pool.stats().live_bytes), refused
+                pool.close()  # Or it would learn of the next attempt's queues.
         return refused
 
     assert "clCreateBuffer" in sweep(attempt)

@@ -382,7 +382,8 @@ def test_memory_that_the_driver_would_have_made_holds_zeros(
         "allocator": lambda: allocator(NBYTES),
     }[kind]
     for _ in range(20):
-        assert not contents(made[-1], buffer := allocate()).any()
+        buffer = allocate()
+        assert not contents(made[-1], buffer).any()
         fill(made[0], buffer, JUNK).wait()
         installation.pools[0].finish()
     assert installation.pools[0].stats().driver_allocations < 10

@@ -72,7 +72,7 @@ cdef class Allocator:
         cdef int64_t most = self.cache.largest_fit(request.least)
         cdef DeviceBlock block = self.free_block(request, most)
         if block is None and self.cache.pending():
-            if not self.fences.is_put_off(request) and (
+            if len(self.fences.unfenced) >= self.fences.batch_size(request) and (
                 self.inventory.sole_queue is None or self.inventory.busy_lent.count
                 or not self.may_take_busy(request)
             ):
@@ -183,8 +183,9 @@ cdef class Allocator:
         cdef DeviceBlock block
         cdef int64_t target = cache.note_miss(request.least, request.kind)
         self.eviction_target = -1
-        is_over = cache.reserved > max(target, cache.live)
-        if is_over and not self.fences.is_put_off(request) and self.may_evict():
+        # One batch fills while the fence of the last one ends.
+        is_filling = self.inventory.busy_lent.count < 2 * self.fences.batch_size(request)
+        if cache.reserved > max(target, cache.live) and not is_filling and self.may_evict():
             block = self.reuse(request)
             if block is not None:
                 return block

@@ -4,11 +4,11 @@
 # sole in-order queue orders the next owner by itself. There the fence is put off until the block is
 # wanted idle.
 
-# A fence costs as much as a launch. So a loop on small blocks places one for this many of them,
-cdef Py_ssize_t BLOCKS_PER_FENCE = 16
-# or for this many bytes, or after this long.
+# A fence costs as much as several launches. So a loop on small blocks places one for this many of
+# them, or for this many bytes, or after this long.
+cdef Py_ssize_t BLOCKS_PER_FENCE = 32
 cdef int64_t BYTES_PER_FENCE = 256 << 10
-cdef double SECONDS_PER_FENCE = 500e-6
+cdef double SECONDS_PER_FENCE = 0.002
 
 
 @cython.no_gc
@@ -36,14 +36,13 @@ cdef class Fences:
             block.is_unfenced = True
             self.unfenced.append(block)
 
-    cdef bint is_put_off(self, Request request) noexcept:
-        """Return whether a request that finds no free block should take a new one, and no fence."""
-        cdef Py_ssize_t count = len(self.unfenced)
-        return (
-            request.is_lent and not request.is_exact and self.inventory.sole_queue is None
-            and 0 < count < min(BLOCKS_PER_FENCE, BYTES_PER_FENCE // request.least)
-            and perf_counter() - self.fenced_at < SECONDS_PER_FENCE
-        )
+    cdef int64_t batch_size(self, Request request) noexcept:
+        """Return for how many blocks like the one requested a fence is put off now."""
+        if not request.is_lent or request.is_exact or self.inventory.sole_queue is not None:
+            return 0
+        if perf_counter() - self.fenced_at > SECONDS_PER_FENCE:
+            return 0
+        return min(BLOCKS_PER_FENCE, BYTES_PER_FENCE // request.least)
 
     cdef list fence(self, bint always=False):
         """Make a fence a use of the unfenced blocks, and return its markers."""
