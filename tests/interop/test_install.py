@@ -414,8 +414,8 @@ def test_a_later_queue_finds_the_zeros_even_if_the_first_is_held_back(
 
 def test_an_arrays_allocator_may_be_handed_on_to_another_context(install, make_queue):
     installation, x = install(), cla.to_device(make_queue(), DATA)
-    other = cl.CommandQueue(cl.Context(x.context.devices))
-    assert_array_equal(cla.to_device(other, DATA, x.allocator).get(), DATA)
+    other = cl.Context(x.context.devices)
+    assert_array_equal(cla.to_device(cl.CommandQueue(other), DATA, x.allocator).get(), DATA)
     assert len(installation.pools) == 2
 
 

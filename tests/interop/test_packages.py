@@ -42,6 +42,10 @@ def test_reiknas_fft_takes_a_row(pool):
     cluda, fft = pytest.importorskip("reikna.cluda"), pytest.importorskip("reikna.fft")
     rows = np.random.default_rng(0).normal(size=(3, 64)).astype(np.complex64)
     transform = fft.FFT(rows[0]).compile(cluda.ocl_api().Thread(pool.queue))
+    plain = cla.zeros(pool.queue, 64, np.complex64)
+    transform(plain, cla.to_device(pool.queue, rows[2]))
+    if not plain.get().any():
+        pytest.skip("reikna's FFT gives zeros on this driver, as on PoCL 7.1.")
     spectra = pool.zeros_like(rows)
     pool.apply(transform, spectra[1], pool.upload(rows)[2])
     assert np.allclose(spectra.read(), [[0], [1], [0]] * np.fft.fft(rows[2]), atol=1e-4)

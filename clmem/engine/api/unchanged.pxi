@@ -63,8 +63,11 @@ cdef class ArrayConstructor:
         self.original(array, cq, shape, dtype, order, allocator, data, *args, **kw)
 
     cdef choose(self, place, queue):
-        context = place.get_info(QUERY_CONTEXT) if isinstance(place, CommandQueue) else place
-        cdef Engine engine = self.engines.get(context.int_ptr) if type(context) is Context else None
+        cdef Engine engine = None
+        if isinstance(place, CommandQueue):
+            engine = self.engines.get(context_of(address_of(place)))
+        elif type(place) is Context:
+            engine = self.engines.get(place.int_ptr)
         if engine is None or engine.state.is_closed:
             return self.pool_for(queue or place)
         return engine.state.pool()

@@ -3,7 +3,7 @@
 # Every pool that is open, or has memory or commands left. Nothing else may free them, least of all
 # the end of the interpreter, while a transfer could still be using an array.
 cdef list states = []
-# Fences are given this long to end, since their queues are other code's to hold back.
+# A fence is given up once its queue has stood still for this long. Other code may hold it back.
 cdef double FINISH_FENCE_SECONDS = 0.05, CLOSE_FENCE_SECONDS = 0.5
 
 
@@ -270,7 +270,7 @@ cdef class PoolState:
         def is_over():
             return all([self.have_ended([x]) or self.has_stalled(seconds, x) for x in fences])
 
-        poll(is_over, seconds)
+        poll(is_over, math.inf)
 
     def add_queue(self, queue, bint is_unwatched=False):
         """Make a queue known, and return a key that is equal for all of its wrappers."""

@@ -14,7 +14,7 @@ cdef object follow_alias(wrapper):
     root, parent = wrapper, parent_of(wrapper)
     while parent is not None:
         root, parent = parent, parent_of(parent)
-    cdef LentMemory memory = holder_at(root.get_info(MEM_CONTEXT).int_ptr, address_of(root))
+    cdef LentMemory memory = holder_at(address_of(root))
     if memory is None:
         return wrapper
     if root is wrapper:
@@ -24,11 +24,11 @@ cdef object follow_alias(wrapper):
     return memory.attach(wrapper, size_of(wrapper), 0)
 
 
-cdef LentMemory holder_at(context, cl_mem mem):
+cdef LentMemory holder_at(cl_mem mem):
     cdef PoolState state
     cdef DeviceBlock block
     layout_of(0, BYTE)
-    for state in lending_states(context):
+    for state in lending_states():
         engine = state.engine()
         with state.lock:
             for block in state.inventory.blocks if engine is not None else ():

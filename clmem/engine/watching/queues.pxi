@@ -3,8 +3,6 @@
 
 # CL_QUEUE_ON_DEVICE. The host can put no command on such a queue, not even a marker.
 cdef int QUEUE_ON_DEVICE = 1 << 2
-cdef object QUERY_CONTEXT = cl.command_queue_info.CONTEXT
-cdef object QUERY_PROPERTIES = cl.command_queue_info.PROPERTIES
 
 # The addresses of each `SeenQueue`'s context and queue, by its own address, oldest first.
 cdef dict seen_queues = {}
@@ -23,17 +21,25 @@ cdef class SeenQueue:
         seen_queues.pop(self.key, None)
 
 
+cdef size_t context_of(cl_queue queue) except? 0:
+    """pyopencl's query retains it, which Intel refuses once the program has dropped it."""
+    cdef cl_context context = NULL
+    code = api.GetCommandQueueInfo(queue, QUEUE_CONTEXT, sizeof(context), &context, NULL)
+    check(code, "clGetCommandQueueInfo")
+    return <size_t>context
+
+
 cdef cl_queue see_queue(wrapper) except? NULL:
     """Return the driver's queue."""
     cdef SeenQueue seen = getattr(wrapper, "_clmem_seen", None)
     cdef PoolState state
     if seen is not None and seen.key in seen_queues:
         return seen.queue
-    if is_forked() or wrapper.get_info(QUERY_PROPERTIES) & QUEUE_ON_DEVICE:
+    if is_forked() or properties_of(address_of(wrapper)) & QUEUE_ON_DEVICE:
         return NULL
     seen = SeenQueue.__new__(SeenQueue)
     seen.queue, seen.key = address_of(wrapper), <size_t><void *>seen
-    context = wrapper.get_info(QUERY_CONTEXT).int_ptr
+    context = context_of(seen.queue)
     # First, so that a pool that begins to lend meanwhile finds it. An error takes it off again.
     seen_queues[seen.key] = context, <size_t>seen.queue
     for state in lending_states(context):
