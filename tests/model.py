@@ -257,13 +257,16 @@ class Model:
             self.wait(event)
             expected.assert_matches(array)
 
+    def close_pool(self):
+        self.pool.close()
+
     def close(self):
         """Check all that there is to check, and close the pool."""
         self.open_gates()
         self.check_contents()
         self.finish()
         self.check_statistics()
-        self.pool.close()
+        self.close_pool()
         stats = self.pool.stats()
         assert stats.reserved_bytes == stats.spilled_bytes == 0
         assert stats.driver_allocations == stats.driver_releases

@@ -157,6 +157,12 @@ class SimulatedModel(Model):
         if self.limit:
             self.expect_wait()
 
+    def close_pool(self):
+        self.world.eagerness = (
+            1  # `close` takes a queue that stands still for one that is held back.
+        )
+        super().close_pool()
+
     def begin_step(self):
         self.world.rescue = None
         self.world.advance()
