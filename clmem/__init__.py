@@ -1,31 +1,73 @@
-"""Pooled OpenCL memory whose lifetime follows the commands that use it."""
+"""Pooled OpenCL memory whose lifetime follows the commands that use it.
 
-import importlib
+The names below are the whole public interface. The modules behind them may change.
+"""
+
 import os
 import sys
-import typing
-
-__version__ = "0.1.0"
 
 
-def _is_command() -> bool:
-    """Return whether this process was started as ``clmem`` or as ``python -m clmem``."""
-    name = sys.argv[0] if sys.argv else ""
-    if name == "-m":
-        name = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
+def _is_clmem_run() -> bool:
+    """Return whether this is ``clmem run`` or ``python -m clmem run``, before its script."""
+    if sys.argv[1:2] != ["run"]:
+        return False
+    name = sys.orig_argv[-len(sys.argv)].removeprefix("-m") if sys.argv[0] == "-m" else sys.argv[0]
     return os.path.basename(name).removesuffix(".exe") == "clmem"
 
 
-# `clmem run` starts its script with NumPy and pyopencl not loaded, since they read variables then.
-if typing.TYPE_CHECKING or not _is_command():
-    from .public import *  # noqa: F403
-    from .public import __all__ as __all__
-else:
+# That script starts with NumPy and pyopencl not loaded, since they read variables as they load.
+if not _is_clmem_run():
+    # First, since `clmem run` loads more of clmem as this ends, which must not be half loaded.
+    import pyopencl  # noqa: F401
 
-    def __getattr__(name: str) -> object:
-        if name[:1].isupper() or name in ("install", "list_devices", "__all__"):
-            public = importlib.import_module(".public", __name__)
-            globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
-        if name not in globals():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals()[name]
+    from .devices import list_devices
+    from .errors import (
+        ArgumentError,
+        BuildError,
+        ClosedError,
+        DeviceError,
+        Error,
+        OutOfBoundsError,
+        OutOfMemoryError,
+        ReleasedError,
+        UninitializedError,
+    )
+    from .interop.installation import install
+    from .memory.buffer import Buffer
+    from .memory.image import Image
+    from .memory.pitched import Pitched
+    from .memory.scope import Scope
+    from .pool import Pool
+    from .pressure.holders import Holder
+    from .programs.host_arguments import In, InOut, Out
+    from .programs.kernel import Kernel
+    from .programs.program import Program
+    from .stats import Stats
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "Buffer",
+    "BuildError",
+    "ClosedError",
+    "DeviceError",
+    "Error",
+    "Holder",
+    "Image",
+    "In",
+    "InOut",
+    "Kernel",
+    "Out",
+    "OutOfBoundsError",
+    "OutOfMemoryError",
+    "Pitched",
+    "Pool",
+    "Program",
+    "ReleasedError",
+    "Scope",
+    "Stats",
+    "UninitializedError",
+    "install",
+    "list_devices",
+]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib
 import os
 import sys
 from argparse import ArgumentTypeError
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from .mailbox import mailbox, reports_in
 from .script import run_as_main
@@ -17,6 +19,15 @@ from .summary import Outcome
 
 if TYPE_CHECKING:
     from .watch import Watch
+
+# What clmem needs beyond pyopencl's imports. Later, a file beside the script could hide one.
+_LATER_IMPORTS = (
+    "charset_normalizer",
+    "concurrent.futures",
+    "fractions",
+    "hashlib",
+    "multiprocessing.connection",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,9 +79,16 @@ class _Run:
         self._settings = cleanup.enter_context(mailbox()), not args.arrays_only
         self._watch: Watch | None = None
         follow_new_processes(*self._settings)
+        for name in _LATER_IMPORTS:
+            importlib.import_module(name)
+        self._package: Any = None if "pyopencl" in sys.modules else _unload_package()
         self._imports = ImportWatcher(self._start)
 
     def _start(self) -> None:
+        package = self._package
+        # It need not be on the script's path.
+        if package is not None and sys.modules.setdefault("clmem", package) is package:
+            self._package.__spec__.loader.exec_module(package)
         from .recordings import start_recordings
         from .watch import Watch
         from .workers import follow_forks, follow_this_process
@@ -92,6 +110,14 @@ class _Run:
             self._watch.review(True)
             own = self._watch.outcome(True)
         return sum((Outcome(**report) for report in reports_in(self._settings[0])), own)
+
+
+def _unload_package() -> ModuleType:
+    """It was loaded in part. If the script imports it, that is to get all of it."""
+    package = sys.modules["clmem"]
+    for name in [name for name in sys.modules if name.partition(".")[0] == "clmem"]:
+        del sys.modules[name]
+    return package
 
 
 def _emptied(path: str | None) -> str | None:

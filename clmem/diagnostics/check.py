@@ -17,7 +17,7 @@ from ..engine import (
     Handle,
     ImageType,
     Launch,
-    LentMemory,
+    Lease,
     Read,
     as_array,
     capture_stack,
@@ -62,25 +62,23 @@ class CheckedEngine(Engine):
                 paint(self, handle, notes, 0)
         return handle
 
-    def lend(self, nbytes: int) -> LentMemory:
+    def lend(self, nbytes: int) -> Lease:
         self._review_loans()
         return self._painted(super().lend(nbytes), 0)
 
-    def lend_plain(
-        self, nbytes: int, flags: int, contents: NDArray[Any] | None
-    ) -> LentMemory | None:
+    def lend_plain(self, nbytes: int, flags: int, contents: NDArray[Any] | None) -> Lease | None:
         self._review_loans()
         loan = super().lend_plain(nbytes, flags, contents)
         return None if loan is None else self._painted(loan, 0 if contents is None else None)
 
-    def clear(self, memory: LentMemory) -> None:
+    def clear(self, memory: Lease) -> None:
         """It gets poison instead."""
 
     def _review_loans(self) -> None:
         self._inspector.inspect_returned(self)
         self._inspector.review(self)
 
-    def _painted(self, loan: LentMemory, poison_from: int | None) -> LentMemory:
+    def _painted(self, loan: Lease, poison_from: int | None) -> Lease:
         with released_on_error(loan):
             paint(self, loan, Notes(_call_site(), None, next(self._serials)), poison_from)
         return loan
@@ -144,7 +142,7 @@ class CheckedEngine(Engine):
         origin = f"allocated at {notes.site} and " if notes else ""
         return f"It was {origin}released at {_call_site()}."
 
-    def borrow(self, buffer: Handle, queue: cl.CommandQueue) -> LentMemory:
+    def borrow(self, buffer: Handle, queue: cl.CommandQueue) -> Lease:
         notes = buffer._notes
         if notes is not None and whole_block(buffer)[1]:
             notes.begin_painting()
@@ -154,9 +152,7 @@ class CheckedEngine(Engine):
             notes.note_lender(buffer._root)
         return super().borrow(buffer, queue)
 
-    def end_borrow(
-        self, memory: LentMemory, queue: cl.CommandQueue, events: list[cl.Event]
-    ) -> None:
+    def end_borrow(self, memory: Lease, queue: cl.CommandQueue, events: list[cl.Event]) -> None:
         super().end_borrow(memory, queue, events)
         self._inspector.inspect_lent(memory, queue, "A borrowed buffer")
 

@@ -15,7 +15,7 @@ from ..engine import (
     Command,
     Engine,
     Handle,
-    LentMemory,
+    Lease,
     PoolState,
     is_plain,
     lent_blocks,
@@ -106,8 +106,8 @@ class Inspector:
             finally:
                 loan._notes = None
 
-    def inspect_unreturned(self, engine: Engine, which: str) -> list[LentMemory]:
-        """Return holders of their blocks. A damaged guard is painted anew only while they live."""
+    def inspect_unreturned(self, engine: Engine, which: str) -> list[Lease]:
+        """Return leases of their blocks. A damaged guard is painted anew only while they live."""
         self.inspect_returned(engine)
         loans = lent_blocks(engine, which)
         for loan in loans:

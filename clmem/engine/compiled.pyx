@@ -142,7 +142,7 @@ include "pool/pinning.pxi"
 
 include "handles/layouts.pxi"
 include "handles/handles.pxi"
-include "handles/lent_memory.pxi"
+include "handles/leases.pxi"
 include "handles/containers.pxi"
 include "handles/indexing.pxi"
 include "handles/host_arrays.pxi"

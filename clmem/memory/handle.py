@@ -38,7 +38,7 @@ _DESCRIBING = (
     np.isrealobj,
 )
 # Those that a pyopencl array has, and its class does not.
-_ARRAY_ATTRIBUTES = {"allocator", "base_data", "context", "events", "offset"}
+_ARRAY_ATTRIBUTES = {"allocator", "base_data", "context", "events", "offset", "strides"}
 
 
 @contextlib.contextmanager
@@ -137,12 +137,12 @@ class DeviceMemory(Handle):
     __lt__ = __le__ = __gt__ = __ge__ = _refuse_comparison
     __hash__ = Handle.__hash__
 
-    def _refuse_arithmetic(self, other: object) -> NoReturn:
+    def _refuse_arithmetic(self, other: object = None) -> NoReturn:
         raise ArgumentError(
             f"{self!r} has no arithmetic. Its read() gives a NumPy array. {HOW_TO_APPLY}"
         )
 
-    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _refuse_arithmetic
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = __abs__ = _refuse_arithmetic
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse_arithmetic
 
     if not TYPE_CHECKING:  # A type checker would take any name for right.

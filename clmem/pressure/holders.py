@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import LentMemory, PoolState, lines_of
+from ..engine import Lease, PoolState, lines_of
 from ..layout import describe_layout, dtype_name
 from ..units import format_size
 
@@ -52,7 +52,7 @@ def device_holders(
         # With no owner, it is another thread's request that is just getting its handle.
         if owner is None or not (capacity or with_spilled):
             continue
-        if owner is LentMemory:
+        if owner is Lease:
             holdings.append(_Holding("lent buffer", (), None, requested, capacity, stack))
         else:
             kind = "borrowed " * is_shared + "spilled " * (not capacity) + owner.__name__.lower()

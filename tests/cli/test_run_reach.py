@@ -171,11 +171,11 @@ def test_the_script_starts_with_nothing_loaded_and_is_served_once_it_asks(tmp_pa
     (tmp_path / "clmem").write_text("import sys\nfrom clmem.cli import main\nsys.exit(main())")
     (tmp_path / "work.py").write_text(WORK)
     (tmp_path / "script.py").write_text(
-        "import os, sys, clmem\n"
+        "import os, sys\n"
         "print('numpy' in sys.modules, 'pyopencl' in sys.modules, end=' ')\n"
         "os.environ['PYOPENCL_NO_CACHE'] = '1'\n"
         "from clmem import *\n"
-        "import work\n"
+        "import clmem, work\n"
         "work.work(0), print(work.cl._PYOPENCL_NO_CACHE, Pool is clmem.Pool)"
     )
     result = python(*command.split(), "run", "--record", "t.csv", "script.py", cwd=tmp_path)
@@ -235,3 +235,38 @@ def test_nothing_is_kept_of_dropped_contexts_but_their_totals(run):
     result = run(code, "--record", "t.csv")
     assert result.stdout == "True\n", result.stderr
     assert "the largest of 12 pools.\nclmem: served 12 requests" in result.stderr
+
+
+LATE_IMPORTS = {
+    "behind another import hook": """
+        import importlib.machinery, sys
+        class Hook:
+            def find_spec(name, *rest):
+                is_ours = name.startswith("clmem")
+                return importlib.machinery.PathFinder.find_spec(name, *rest) if is_ours else None
+        sys.meta_path.insert(0, Hook)
+        import clmem.devices
+    """,
+    "on two threads": """
+        import sys, threading, time
+        def import_part():
+            while "pyopencl" not in sys.modules:
+                time.sleep(0.001)
+            import pyopencl.array
+        (thread := threading.Thread(target=import_part)).start()
+        import pyopencl
+        thread.join()
+    """,
+    "beside files with the names of modules": """
+        for name in ("fractions", "decimal", "concurrent", "charset_normalizer", "queue", "json"):
+            open(name + ".py", "w").close()
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", LATE_IMPORTS)
+def test_clmem_is_loaded_however_the_script_comes_to_pyopencl(tmp_path, kind):
+    (tmp_path / "script.py").write_text(textwrap.dedent(LATE_IMPORTS[kind]) + WORK + "work(0)")
+    result = python("-m", "clmem", "run", "script.py", cwd=tmp_path)
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
+    assert "served 1 request for" in result.stderr

@@ -216,6 +216,8 @@ def test_dicts_go_both_ways_as_tuples_do(pool):
     assert (whole["x"].tolist(), whole["rest"][0]["y"].tolist()) == ([0, 1, 2], [1, 1])
     (spread,) = pool.map(lambda name, rest, x: {name: x[1:]}, [item])
     assert spread["first"].tolist() == [1, 2]
+    with pytest.raises(clmem.ArgumentError, match="0 is no name"):
+        list(pool.map(lambda a, b: a, [{0: 1, 1: 2}]))
 
 
 def test_a_step_with_one_parameter_gets_the_whole_tuple(pool):

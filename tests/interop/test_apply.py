@@ -88,15 +88,22 @@ def test_so_is_one_of_another_allocator(pool):
     assert_array_equal(result.read(), DATA)
 
 
+def test_and_one_that_the_function_keeps(pool):
+    out = cla.empty(pool.queue, 4, np.int32, allocator=pool)
+    results = [pool.apply(out.fill, value) for value in (1, 2, 3)]
+    assert [result.read()[0] for result in results] == [1, 2, 3]
+
+
 def test_containers_are_followed_both_ways_and_other_values_pass(pool):
     x, untouched = pool.upload(DATA), [1]
 
     def function(arrays, *, named, other):
         assert other is untouched and named["x"] is arrays[0] is arrays[1]
         joined = cla.concatenate(arrays, allocator=pool)
-        return Pair([joined, "text"], {"again": joined})
+        return Pair([joined, "text"], collections.OrderedDict(again=joined))
 
     result = pool.apply(function, [x, x], named={"x": x}, other=untouched)
+    assert type(result.second) is collections.OrderedDict
     assert result.first == [result.second["again"], "text"]
     assert_array_equal(result.first[0].read(), [*DATA, *DATA])
 
@@ -158,6 +165,8 @@ def test_what_cannot_be_passed_is_named(pool, make_pool):
         lambda x: cla.dot(x, x),
         lambda x: cla.cumsum(x),
         lambda x: x + x,
+        lambda x: -x,
+        lambda x: cla.to_device(x.queue, x),
         lambda x: cla.zeros(x.queue, 4, "i4") * x,
         lambda x: ElementwiseKernel(x.pool.context, "int *y", "y[i] = 1")(x),
         lambda x: cl.Program(x.pool.context, SOURCE).build().set(x.queue, (4,), None, x, DATA[0]),

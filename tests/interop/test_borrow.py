@@ -7,6 +7,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from numpy.testing import assert_array_equal
+from pyopencl.elementwise import ElementwiseKernel
 
 import clmem
 from clmem.engine import Engine
@@ -316,6 +317,19 @@ def test_arrays_that_overlap_undo_nothing_of_each_other(pool, index, second):
         expected[index] -= 1
         assert_array_equal(outer.get(), expected[index])
     assert_array_equal(grid.read(), expected)
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["outer first", "inner first"])
+def test_each_command_sees_what_the_other_temporary_was_given_just_before(pool, first):
+    add = ElementwiseKernel(pool.context, "int *y, int k", "y[i] += k")
+    grid = pool.zeros((3, 3), np.int32)
+    with grid[1].borrow() as row, grid[:, 1].borrow() as column:
+        arrays = [row, column]
+        add(arrays[first], 5)
+        assert arrays[1 - first].get().tolist() == [0, 5, 0]
+        add(arrays[first], 5)
+        add(arrays[1 - first], 1)
+    assert grid.read()[1, 1] == 11
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f8", "u1,u2", "S3"])

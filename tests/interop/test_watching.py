@@ -123,6 +123,7 @@ USES = {
     "kernel": lambda queue, old: kernel(queue.context)(queue, (4,), None, old, np.int32(666)),
     "set_arg": lambda queue, old: kernel(queue.context).set_arg(arg_index=0, arg=old),
     "array": lambda queue, old: cla.Array(queue, 4, np.int32, data=old).__iadd__(666),
+    "migrate": lambda queue, old: cl.enqueue_migrate_mem_objects(queue, [old]),
     "slice": lambda queue, old: old[:4],
     "image": lambda queue, old: cl.create_image(queue.context, 1, RGBA, (4,), buffer=old),
 }
@@ -163,6 +164,11 @@ def test_copies_fills_and_maps_end_where_the_request_does(pool):
     ):
         with pytest.raises(cl.LogicError, match="needs 4004 bytes of a buffer of 4000"):
             too_far()
+
+
+def test_so_does_an_image(pool, needs_images):
+    with pytest.raises(cl.LogicError, match="needs 4016 bytes of a buffer of 4000"):
+        cl.create_image(pool.context, 1, RGBA, (251,), buffer=pool(4000))
 
 
 @pytest.mark.parametrize("alias", ["second wrapper", "image", "wrapper of a sub-region"])

@@ -9,7 +9,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[2] / "clmem"
 # From the top down.
 LAYERS = """
-    __main__ cli __init__ public selftest pytest_plugin dask interop pool diagnostics programs
+    __main__ cli __init__ selftest pytest_plugin dask interop pool diagnostics programs
     memory pressure background devices
     engine/__init__ engine/api engine/spilling engine/launch engine/watching engine/commands
     engine/handles engine/pool engine/memory engine/order engine/host engine/policy engine/driver

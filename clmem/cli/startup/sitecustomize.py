@@ -6,24 +6,21 @@ variables first that NumPy or pyopencl read as they load.
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import types
-from collections.abc import Callable
-from typing import TypeVar
-
-A = TypeVar("A")
-R = TypeVar("R")
+from collections.abc import Callable, Iterator
 
 
 class ImportWatcher:
-    """Calls `start` once pyopencl, or the part of clmem that needs it, has been imported."""
+    """Calls `start` as soon as pyopencl has been imported."""
 
     def __init__(self, start: Callable[[], None]) -> None:
-        self._start, self._is_busy = start, False
+        self._start, self._is_searching = start, False
         if "pyopencl" in sys.modules:
             start()
         else:
@@ -36,28 +33,36 @@ class ImportWatcher:
         return is_waiting
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        # clmem imports pyopencl, and cannot be used before its own import has ended.
-        if self._is_busy or not (name == "pyopencl" or name.partition(".")[0] == "clmem"):
+        if name != "pyopencl" or self._is_searching:
             return None
-        spec = self._unwatched(importlib.util.find_spec, name)
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
         if spec is None or spec.loader is None:
             return spec
         execute = spec.loader.exec_module
 
         def execute_and_start(module: types.ModuleType) -> None:
-            self._unwatched(execute, module)
+            execute(module)
             if self.stop():
-                self._start()
+                with _unlocked(name):
+                    self._start()
 
         spec.loader.exec_module = execute_and_start  # type: ignore[method-assign]
         return spec
 
-    def _unwatched(self, function: Callable[[A], R], argument: A) -> R:
-        self._is_busy = True
-        try:
-            return function(argument)
-        finally:
-            self._is_busy = False
+
+@contextlib.contextmanager
+def _unlocked(module: str) -> Iterator[None]:
+    """Another thread may be waiting for it, while holding a submodule that clmem needs."""
+    lock = importlib._bootstrap._get_module_lock(module)  # type: ignore[attr-defined]
+    with contextlib.ExitStack() as afterwards:
+        if lock.owner == _thread.get_ident():
+            lock.release()
+            afterwards.callback(lock.acquire)
+        yield
 
 
 def follow_new_processes(address: str, all_buffers: bool) -> None:

@@ -3,17 +3,27 @@
 
 @cython.final
 @cython.internal
+cdef class LentResult:
+    """What is needed of an array in the result that has all of a lent block."""
+
+    cdef Lease memory
+    cdef object shape, dtype, queue, events
+    cdef Handle buffer
+
+
+@cython.final
+@cython.internal
 cdef class Application:
     cdef Engine engine
     cdef object buffer_type, queue
     # By the `id` of each buffer among the arguments: the buffer, and its borrow.
     cdef dict borrows
     # By the `id` of each array in the result.
-    cdef dict buffers
+    cdef dict results
 
     cdef run(self, function, tuple args, dict kwargs):
         cdef list found = []
-        self.borrows, self.buffers = {}, {}
+        self.borrows, self.results = {}, {}
         self.engine.state.require_open()
         if not callable(function):
             raise ArgumentError(f"apply() needs a function first, not {type(function).__name__}.")
@@ -25,7 +35,9 @@ cdef class Application:
             for handle in found:
                 self.borrow(handle, borrows)
             args, kwargs = replaced((args, kwargs), Handle, self.array_for, 0)
-            return replaced(function(*args, **kwargs), PyopenclArray, self.buffer_for, 0)
+            result = replaced(function(*args, **kwargs), PyopenclArray, self.stand_in_for, 0)
+            # Only now that the arrays are dropped does it show which ones the function has kept.
+            return replaced(result, LentResult, self.buffer_for, 0)
 
     cdef borrow(self, Handle handle, borrows):
         require_alive(handle, "apply(): an argument")
@@ -44,15 +56,15 @@ cdef class Application:
     def array_for(self, handle):
         return self.borrows[id(handle)][1]
 
-    def buffer_for(self, array):
-        if id(array) not in self.buffers:
-            buffer = self.argument_behind(array)
-            if buffer is None:
-                buffer = self.adopted(array)
-            if buffer is None:
-                buffer = copy_of_array(self.engine, self.buffer_type, array, self.queue)
-            self.buffers[id(array)] = buffer
-        return self.buffers[id(array)]
+    def stand_in_for(self, array):
+        if id(array) not in self.results:
+            result = self.argument_behind(array)
+            if result is None:
+                result = self.lent_result(array)
+            if result is None:
+                result = copy_of_array(self.engine, self.buffer_type, array, self.queue)
+            self.results[id(array)] = result
+        return self.results[id(array)]
 
     cdef argument_behind(self, array):
         """Return the argument of which an array is the whole, in the array's shape, or None."""
@@ -63,23 +75,42 @@ cdef class Application:
                 if not buffer._is_strided:
                     return buffer.reshape(-1).view(array.dtype).reshape(array.shape)
 
-    cdef Handle adopted(self, array):
-        """Return a buffer that owns the block which was lent for an array, or None."""
+    cdef LentResult lent_result(self, array):
         cdef PoolState state = self.engine.state
-        cdef LentMemory memory = unreleased_memory_of(array.base_data, "apply(): a result")
-        if memory is None or memory.state is not state or not memory.is_alive():
+        cdef Lease memory = unreleased_lease_in(array.base_data, "apply(): a result")
+        if memory is None or memory.state is not state or memory.region is not None:
             return None
-        cdef DeviceBlock block = memory.block
-        if memory.region is not None or block.has_handle or not is_whole(array, block.nbytes):
+        if not (memory.is_alive() and is_whole(array, memory.block.nbytes)):
             return None
-        layout = layout_of(array.shape, array.dtype)
+        cdef LentResult result = LentResult.__new__(LentResult)
+        result.shape, result.dtype, result.events = array.shape, array.dtype, array.events
+        result.queue, result.memory = array.queue or self.queue, another_lease(memory)
+        return result
+
+    def buffer_for(self, LentResult result):
+        if result.buffer is None:
+            result.buffer = self.adopted(result)
+        if result.buffer is None:
+            data, events = lent_buffer(result.memory), result.events
+            array = Array(result.queue, result.shape, result.dtype, data=data, events=events)
+            result.buffer = copy_of_array(self.engine, self.buffer_type, array, self.queue)
+        result.memory.end()
+        return result.buffer
+
+    cdef Handle adopted(self, LentResult result):
+        """Return a buffer that owns the block, or None if anything else could write to that."""
+        cdef PoolState state = self.engine.state
+        cdef Lease memory = result.memory
+        require_alive(memory)
+        if memory.loan.leases > 1 or memory.block.has_handle:
+            return None
+        layout = layout_of(result.shape, result.dtype)
         cdef Handle buffer = self.engine.blank(self.buffer_type, layout, self.queue)
-        hand_back(memory, state.queue_for(array.queue or self.queue), array.events)
+        hand_back(memory, state.queue_for(result.queue), result.events)
         with state.lock:
-            if block.has_handle or not memory.is_alive():
-                return None
-            state.inventory.add_handle(block, buffer.own_queue)
-            buffer.block = block
+            state.require_open()
+            state.inventory.add_handle(memory.block, buffer.own_queue)
+            buffer.block = memory.block
             buffer.set_layout(layout)
         return buffer
 
@@ -98,7 +129,7 @@ cdef replaced(value, type kind, replace, int depth):
     """Return `value` with each object of a kind replaced, also in tuples, lists and dicts."""
     if isinstance(value, kind):
         return replace(value)
-    if not (isinstance(value, tuple) or type(value) is list or type(value) is dict):
+    if not isinstance(value, (tuple, list, dict)):
         return value
     cdef list old = members_of(value)
     cdef list new = [replaced(member, kind, replace, deeper(depth)) for member in old]

@@ -32,23 +32,23 @@ cdef class Engine:
         self.give_block(handle, least, False, handle.own_queue)
         return handle
 
-    cpdef LentMemory lend(self, nbytes):
-        """Return the holder of a new loan."""
+    cpdef Lease lend(self, nbytes):
+        """Return the lease of a new loan."""
         begin_lending(self.state)
-        cdef LentMemory memory = self.blank(LentMemory, layout_of(nbytes, BYTE), None)
+        cdef Lease memory = self.blank(Lease, layout_of(nbytes, BYTE), None)
         # A lent buffer is a real one even if empty, and drivers have none of size zero.
         self.give_block(memory, 1, True, memory.own_queue)
         return memory
 
-    cpdef LentMemory lend_plain(self, nbytes, int flags, cnp.ndarray contents):
-        """The same of a block that nothing uses or holds, or None if memory is short.
+    cpdef Lease lend_plain(self, nbytes, int flags, cnp.ndarray contents):
+        """Like `lend`, but on a block that nothing uses or holds. None if memory is short.
 
         `contents` are contiguous bytes, or None for zeros. They are in place on return.
         """
         if nbytes > self.state.cache.largest:
             return None
         begin_lending(self.state)
-        cdef LentMemory memory = self.blank(LentMemory, layout_of(nbytes, BYTE), None)
+        cdef Lease memory = self.blank(Lease, layout_of(nbytes, BYTE), None)
         cdef Request request = new_request(memory.extent(), 0, memory.own_queue, None)
         cdef DeviceBlock block
         request.is_lent, request.plain_flags = True, flags
@@ -65,7 +65,7 @@ cdef class Engine:
             return None
         return memory
 
-    cpdef clear(self, LentMemory memory):
+    cpdef clear(self, Lease memory):
         """Give a new loan the zeros that programs expect of memory from the driver."""
         if memory.layout.nbytes:
             write_zeros(memory)
@@ -227,13 +227,13 @@ cdef class Engine:
         """
 
     def borrow(self, Handle buffer not None, queue):
-        """Return a holder of a buffer's block, and put the queue behind its commands so far."""
+        """Return a lease of a buffer's block, and put the queue behind its commands so far."""
         begin_lending(self.state)
-        cdef LentMemory memory = new_holder(self, self.state, None)
+        cdef Lease memory = new_lease(self, self.state, None)
         hand_over(buffer, self.state.queue_for(queue), memory)
         return memory
 
-    def end_borrow(self, LentMemory memory not None, queue, events):
+    def end_borrow(self, Lease memory not None, queue, events):
         """Count all that is on the queue, and `events`, as one write of the borrowed block."""
         hand_back(memory, self.state.queue_for(queue), events)
 

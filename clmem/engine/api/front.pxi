@@ -130,13 +130,13 @@ cdef class KernelFront(CompiledKernel):
 
     cdef Engine engine_for(self, tuple args):
         """Return that of the first buffer, else of the first lent memory, else the builder."""
-        cdef LentMemory lent
+        cdef Lease lent
         for value in args:
             if isinstance(value, Handle) and (<Handle>value)._engine is not None:
                 return (<Handle>value)._engine
         for value in args:
             memory = value.base_data if isinstance(value, PyopenclArray) else value
-            lent = lent_memory_of(memory) if isinstance(memory, PyopenclBuffer) else None
+            lent = lease_in(memory) if isinstance(memory, PyopenclBuffer) else None
             if lent is not None and lent.is_alive():
                 return lent._engine
         cdef Engine engine = self.builder()

@@ -39,7 +39,7 @@ def read_guard(Handle view not None, out, queue):
 
 
 def lent_blocks(engine, str which):
-    """Return holders of lent blocks: the "returned" ones, "all" others, or those that were "used".
+    """Return leases of lent blocks: the "returned" ones, "all" others, or those that were "used".
 
     Each is fenced, so that a write to it comes after other code's commands on every queue.
     """
@@ -47,7 +47,6 @@ def lent_blocks(engine, str which):
     cdef DeviceBlock block
     cdef Loan loan
     cdef list loans
-    layout_of(0, BYTE)
     with state.lock:
         state.returns.drain()
         loans = list(state.loans.unchecked) if which == "returned" else state.loans.take_used()
@@ -57,7 +56,7 @@ def lent_blocks(engine, str which):
             state.fences.note_unseen_uses(loan.block)
         if loans:
             state.fences.fence()
-        return [holder_of(engine, state, loan.block) for loan in loans]
+        return [lease_of(engine, state, loan.block) for loan in loans]
 
 
 def is_plain(Handle handle not None):

@@ -76,7 +76,7 @@ cdef class Round:
             given = self.upload(item, 0)
             self.wait_for_sends()
             if spreads and isinstance(item, dict):
-                self.outcome = self.read(step(**given), 0)
+                self.outcome = self.read(step(**as_keywords(given)), 0)
             elif spreads and isinstance(item, tuple):
                 self.outcome = self.read(step(*given), 0)
             else:
@@ -209,6 +209,16 @@ cdef class Round:
 
     cdef forget(self):
         self.queues.state.undelivered.difference_update(self.reads)
+
+
+cdef as_keywords(item):
+    for key in item:
+        if not isinstance(key, str):
+            raise ArgumentError(
+                f"map() passes a dict's members as keywords, but {key!r} is no name. "
+                "Give the step one parameter, which then gets the whole dict."
+            )
+    return item
 
 
 cdef bint is_pools_queue(queue, Engine engine) except -1:

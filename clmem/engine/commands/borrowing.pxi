@@ -15,9 +15,9 @@ cdef str KEPT_TEMPORARY = (
 @cython.final
 @cython.internal
 cdef class HandOver(Marker):
-    """A barrier that counts as a write. With `memory`, it makes that a holder of the block."""
+    """A barrier that counts as a write. With `memory`, it makes that a lease of the block."""
 
-    cdef LentMemory memory
+    cdef Lease memory
 
     cdef Command track(self):
         cdef DeviceBlock block = self.first.owned_block()
@@ -28,7 +28,7 @@ cdef class HandOver(Marker):
         return barrier
 
 
-cdef hand_over(Handle buffer, Queue queue, LentMemory memory):
+cdef hand_over(Handle buffer, Queue queue, Lease memory):
     """Put all later commands on a queue behind those on a buffer so far."""
     cdef HandOver barrier = HandOver.__new__(HandOver)
     barrier.begin(buffer.state, queue, None)
@@ -48,7 +48,7 @@ cdef class HandBack(Marker):
         return Marker.track(self)
 
 
-cdef hand_back(LentMemory memory, Queue queue, events):
+cdef hand_back(Lease memory, Queue queue, events):
     """Count all that is on a queue, and `events`, as one write of the block."""
     cdef HandBack marker = HandBack.__new__(HandBack)
     # They may be on other queues. A failed one raises, as it should.
@@ -95,7 +95,7 @@ cdef class Borrow(OpenBorrow):
     # The buffer's, which may be spilled if a temporary stands for it.
     cdef DeviceBlock block
     # Holds the block that is lent.
-    cdef LentMemory memory
+    cdef Lease memory
     # All of the buffer. It outlasts the caller's own view.
     cdef Handle view
     # None unless a temporary stands for the buffer.
@@ -119,7 +119,7 @@ cdef class Borrow(OpenBorrow):
             if buffer.layout is not layout:
                 raise ResizedError(ResizedError.TEXT)
             self.join_others()
-            data = self.lend(layout)
+            data = lent_buffer(another_lease(self.memory, layout))
         self.array = Array(
             queue, layout.shape, layout.dtype, allocator=buffer._pool, data=data, events=self.events
         )
@@ -138,13 +138,6 @@ cdef class Borrow(OpenBorrow):
                 self.memory.loan.overlapped = other.memory.loan.overlapped = self.block
         self.block.borrows, self.is_listed = (*(self.block.borrows or ()), self), True
         self.state.open_borrows += 1
-
-    cdef lend(self, Layout layout):
-        cdef LentMemory memory = new_holder(self.engine, self.state, layout)
-        with self.state.lock:
-            self.state.require_open()
-            memory.hold(self.memory.block)
-        return lent_buffer(memory)
 
     cdef take(self):
         hand_back(self.memory, self.queue, self.events)
@@ -176,7 +169,7 @@ cdef class Borrow(OpenBorrow):
             self.let_go()
 
     cdef let_go(self):
-        cdef LentMemory lent = None if self.array is None else lent_memory_of(self.array.base_data)
+        cdef Lease lent = None if self.array is None else lease_in(self.array.base_data)
         if self.temporary is not None and lent is not None and not lent.is_released:
             lent.release_note = KEPT_TEMPORARY
             release_wrapper(self.array.base_data, lent)

@@ -1,5 +1,8 @@
 # Keeps a borrowed block's commands in call order: the borrower's, and clmem's own between them.
 
+# Another thread may end a borrow, or close its pool, at any step.
+cdef object UNLESS_ENDED = contextlib.suppress(ReleasedError)
+
 
 @cython.internal
 cdef class OpenBorrow:
@@ -21,12 +24,16 @@ cdef class OpenBorrow:
 cdef exchange(DeviceBlock block):
     cdef OpenBorrow borrow
     cdef tuple borrows = block.borrows or ()
-    for step in range(3 if borrows else 0):
-        for borrow in borrows:
-            try:
-                borrow.take() if step == 0 else borrow.merge() if step == 1 else borrow.give()
-            except ReleasedError:  # Another thread has ended it, or closed the pool.
-                pass
+    for borrow in borrows:
+        with UNLESS_ENDED:
+            borrow.take()
+    # The second pass gives each temporary what the later ones have just given the block.
+    for borrow in borrows + borrows[:-1]:
+        with UNLESS_ENDED:
+            borrow.merge()
+    for borrow in borrows:
+        with UNLESS_ENDED:
+            borrow.give()
 
 
 cdef bint is_borrowed(Handle handle) noexcept:

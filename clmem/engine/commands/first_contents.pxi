@@ -35,7 +35,7 @@ cdef class FirstZeros(Fill):
         return "copy", "zeros", self.first.nbytes
 
 
-cdef write_zeros(LentMemory memory):
+cdef write_zeros(Lease memory):
     cdef PoolState state = memory.state
     cdef DeviceBlock block = memory.block
     cdef int64_t start, nbytes = memory.layout.nbytes, step = state.traits.fill_reach

@@ -7,16 +7,16 @@ cdef int RECENT_COMMANDS = 32
 cpdef object hold_foreign(PoolState state, memory, str subject, list keep):
     """Add what must live until a command on `memory` ends to `keep`.
 
-    Return its holder if it is lent, which must live until the command is enqueued.
+    Return its lease if it is lent, which must live until the command is enqueued.
     """
-    cdef LentMemory lent = unreleased_memory_of(memory, subject)
+    cdef Lease lent = unreleased_lease_in(memory, subject)
     # The pool's own is fenced on its return. Holding it longer would let a loop pile blocks up.
     if lent is None or lent.state is not state:
         keep.append(memory)
     return lent
 
 
-def order_foreign(PoolState state not None, LentMemory lent, queue):
+def order_foreign(PoolState state not None, Lease lent, queue):
     """Call with what `hold_foreign` has returned, before the command."""
     if lent is not None:
         note_use(lent.loan, state.queue_for(queue).queue)

@@ -17,7 +17,10 @@ cdef list members_of(container):
 cdef same_kind(model, list members):
     """Return a container like `model`, with other members."""
     if isinstance(model, dict):
-        return dict(zip(model, members))
+        container = model.copy()
+        for key, member in zip(model, members):
+            container[key] = member
+        return container
     if isinstance(model, list):
         return members
     return model._make(members) if hasattr(model, "_make") else tuple(members)

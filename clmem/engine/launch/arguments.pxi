@@ -52,7 +52,7 @@ cdef class Arguments(Operation):
     # What must live until the kernel ends, and what only until it is enqueued.
     cdef list keep
     cdef list held_briefly
-    # The holders of its lent memory.
+    # The leases of its lent memory.
     cdef list lent
 
     def __dealloc__(self):
@@ -208,7 +208,7 @@ cdef class Arguments(Operation):
             return
         cdef cl_mem mem = self.held(slot, memory)
         query_memory(mem, MEM_SIZE, sizeof(size), &size)
-        cdef LentMemory lent = lent_memory_of(memory)
+        cdef Lease lent = lease_in(memory)
         if lent is not None:
             # One of size zero is a real buffer all the same.
             size = lent.shown_size or 1

@@ -98,7 +98,7 @@ cdef class Launch(Arguments):
                 return None
             return enqueue_nothing(self.state, self.queue, self.gates).event
         for memory in self.lent or ():
-            note_use((<LentMemory>memory).loan, self.queue.queue)
+            note_use((<Lease>memory).loan, self.queue.queue)
         # Other code finds the commands on an array by their events.
         self.returns_event |= self.arrays is not None
         cdef Operation whole = with_temporaries(self, self.keep) if self.has_views else self

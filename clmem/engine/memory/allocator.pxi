@@ -112,7 +112,7 @@ cdef class Allocator:
         """Return the best fit among the idle blocks.
 
         Other code may retain a plain buffer, and use it after Python has dropped it. A block that
-        anything else holds is therefore left to its holder.
+        anything else holds is therefore left to its lease.
         """
         cdef DeviceBlock block
         while True:
@@ -278,6 +278,6 @@ cdef class Allocator:
         self.inventory.hand_out(block, request.nbytes, request.queue, request.is_lent, start)
         block.plain_flags = request.plain_flags
         if request.is_lent:
-            self.returns.loans.add_holder(block)
+            self.returns.loans.add_lease(block)
             block.was_lent_busy = is_busy
         return block

@@ -1,4 +1,5 @@
 # A loan is all that other code has of one block. It is one of the block's owners until it is over.
+# Each pyopencl object of the block has a *lease* of the loan, and so does each open borrow.
 
 cdef enum Stage:
     # Other code has a pyopencl object of the block.
@@ -21,17 +22,16 @@ cdef Py_ssize_t MAPPED_PER_DRAIN = 16
 @cython.freelist(8)
 @cython.internal
 cdef class Loan:
-    """The GIL guards `holders` and `regions`, so that a release takes no lock."""
+    """The GIL guards `leases` and `regions`, so that a release takes no lock."""
 
     cdef Stage stage
     # Both are None once it is over.
     cdef DeviceBlock block
     cdef Loans loans
-    # How many pyopencl objects of the block are unreleased.
-    cdef Py_ssize_t holders
+    cdef Py_ssize_t leases
     # None, or the driver's sub-buffers that were dropped and may be mapped.
     cdef list regions
-    # Those of a fence that came after the last holder, or None.
+    # Those of a fence that came after the last lease, or None.
     cdef list markers
     # None, or a borrowed block that has some of its elements in this memory and in another too.
     cdef DeviceBlock overlapped
@@ -56,14 +56,14 @@ cdef class Loans:
         self.mapped, self.unfenced, self.fenced, self.unchecked = {}, {}, {}, {}
         self.used = {} if is_checked else None
 
-    cdef Loan add_holder(self, DeviceBlock block):
+    cdef Loan add_lease(self, DeviceBlock block):
         """Return the loan of an owned block. If that is new, it becomes one more owner."""
         cdef Loan loan = <Loan>block.loan
         if loan is None:
             loan = block.loan = Loan.__new__(Loan)
             loan.block, loan.loans, block.is_lent = block, self, True
             block.owners += 1
-        loan.holders += 1
+        loan.leases += 1
         loan.markers = None
         if not loan.regions:
             self.move(loan, OUT)
@@ -81,16 +81,16 @@ cdef class Loans:
         return used
 
     cdef advance(self, Loan loan):
-        """Call when a holder or another owner has gone, or the device has got further."""
+        """Call when a lease or another owner has gone, or the device has got further."""
         cdef DeviceBlock block = loan.block
         if block is None:
             return
         # A sub-region may be mapped without the block showing it.
         if (loan.regions and self.has_mapped_region(loan)) or (
-            not loan.holders and self.is_mapped(block.memory)
+            not loan.leases and self.is_mapped(block.memory)
         ):
             self.move(loan, MAPPED)
-        elif loan.holders:
+        elif loan.leases:
             self.move(loan, OUT)
         elif loan.stage == FENCED and self.has_passed(loan):
             block.is_lent = False
@@ -131,7 +131,8 @@ cdef class Loans:
             is_referenced = block.memory.count(MEM_REFERENCE_COUNT) > 1
             if counts_commands and not is_referenced:
                 return
-            # Another holder may enqueue behind the fence and then let go, which would not show.
+            # C code that has retained it could enqueue after the fence and then release it. The
+            # block would look free with that command in flight, so it is never used again.
             block.is_unwanted |= is_referenced and not counts_commands
         self.fences.note_unseen_uses(block)
 
@@ -179,7 +180,7 @@ cdef class Loans:
     cdef bint is_ending(self, Loan loan) except -1:
         """Return whether it may be over once the commands in flight have ended."""
         cdef Command marker
-        if loan.holders or (loan.stage == MAPPED and self.tracker.traits.counts_mappings):
+        if loan.leases or (loan.stage == MAPPED and self.tracker.traits.counts_mappings):
             return False
         if loan.stage == UNFENCED or loan.markers is None:
             return True

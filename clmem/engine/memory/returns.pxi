@@ -8,7 +8,7 @@ cdef class Returns:
 
     cdef Inventory inventory
     cdef Loans loans
-    # Each block that has lost an owner, and each loan that has lost a holder. The GIL guards this.
+    # Each block that has lost an owner, and each loan that has lost a lease. The GIL guards this.
     # Only the first `release_count` are used, which spares a loop the resizing.
     cdef list released
     cdef Py_ssize_t release_count

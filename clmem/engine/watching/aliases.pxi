@@ -7,6 +7,12 @@ cdef object parent_of(wrapper):
     return diversion_of(QUERY_MEMORY).unwatched(wrapper, MEM_PARENT)
 
 
+cdef require_within(str routine, end, size):
+    """The driver knows only where the block ends."""
+    if end > size:
+        raise invalid_value(routine, f"it needs {end} bytes of a buffer of {size}")
+
+
 cdef object follow_alias(wrapper):
     """Return a new pyopencl object, which now holds the block behind it if that is lent."""
     if not isinstance(wrapper, MemoryHolder) or is_forked():
@@ -14,33 +20,34 @@ cdef object follow_alias(wrapper):
     root, parent = wrapper, parent_of(wrapper)
     while parent is not None:
         root, parent = parent, parent_of(parent)
-    cdef LentMemory memory = holder_at(address_of(root))
+    cdef Lease memory = lease_at(address_of(root))
     if memory is None:
         return wrapper
     if root is wrapper:
         return memory.attach(wrapper, memory.layout.nbytes, memory.block.plain_flags)
     if isinstance(wrapper, PyopenclBuffer):
         memory.region = retain_memory(address_of(wrapper))
+    else:
+        rows = (max(wrapper.height, 1) - 1) * wrapper.row_pitch
+        require_within("clCreateImage", rows + wrapper.width * wrapper.element_size, memory.nbytes)
     return memory.attach(wrapper, size_of(wrapper), 0)
 
 
-cdef LentMemory holder_at(cl_mem mem):
+cdef Lease lease_at(cl_mem mem):
     cdef PoolState state
     cdef DeviceBlock block
-    layout_of(0, BYTE)
     for state in lending_states():
         engine = state.engine()
         with state.lock:
             for block in state.inventory.blocks if engine is not None else ():
                 if block.loan is not None and block.memory.mem == mem:
-                    return holder_of(engine, state, block)
+                    return lease_of(engine, state, block)
     return None
 
 
 def cut_region(wrapper, origin, size, flags=0):
     """Do for a lent buffer what pyopencl's ``get_sub_region`` does."""
-    cdef LentMemory whole = unreleased_memory_of(wrapper), part
-    cdef PoolState state = whole.state
+    cdef Lease whole = unreleased_lease_in(wrapper), part
     cdef int own = whole.shown_flags & ANY_ACCESS, asked = flags & ANY_ACCESS
     origin, size = PyNumber_Index(origin), PyNumber_Index(size)
     if asked and own not in (0, READ_WRITE, asked):
@@ -49,19 +56,16 @@ def cut_region(wrapper, origin, size, flags=0):
         raise RegionError(
             f"A sub-region of {size} bytes at {origin} leaves the buffer of {whole.shown_size}."
         )
-    state.drain()  # NVIDIA crashes if overlapping sub-regions are held together.
+    whole.state.drain()  # NVIDIA crashes if overlapping sub-regions are held together.
     region = diversion_of(CUT_REGION).unwatched(wrapper, origin, size, flags)
-    part = new_holder(whole._engine, state, whole.layout)
+    part = another_lease(whole)
     part.region = retain_memory(address_of(region))
-    with state.lock:
-        if whole.is_alive():
-            part.hold(whole.block)
     inherited = whole.shown_flags & ~ANY_ACCESS if asked else whole.shown_flags
     return part.attach(region, size, flags | inherited if whole.shown_flags else 0)
 
 
 def slice_region(wrapper, span):
-    size = unreleased_memory_of(wrapper).shown_size
+    size = unreleased_lease_in(wrapper).shown_size
     start, stop, step = span.indices(size) if isinstance(span, slice) else (0, 0, 0)
     if step != 1 or stop <= start:
         raise RegionError(f"A buffer takes a non-empty slice with no step, not {span!r}.")

@@ -1,7 +1,8 @@
 # Watches pyopencl, from the first loan on.
 #
 # A `pyopencl.Kernel` keeps its arguments, and threads may share one. So nothing here runs Python
-# code between setting them and the launch, which would give another thread a turn.
+# code between setting them and the launch, which would give another thread a turn. Nor does it
+# wait for a pool's lock, except at a queue's first use and in the rare cases of `note_use`.
 
 cdef bint is_watching = False
 # Each is called with a command's event, queue and label, and the time of its enqueue.
@@ -47,9 +48,9 @@ cdef begin_lending(PoolState state):
 
 cdef Loan loan_in(value):
     """Return the loan of an argument that is lent memory. Refuse one that must not be used."""
-    cdef LentMemory memory = None
+    cdef Lease memory = None
     if isinstance(value, MemoryHolder):
-        memory = unreleased_memory_of(value)
+        memory = unreleased_lease_in(value)
     elif isinstance(value, Handle):
         raise ArgumentError(f"pyopencl cannot take {value!r} itself. {HOW_TO_APPLY}")
     return None if memory is None else memory.loan
@@ -88,7 +89,7 @@ cdef check_arguments(kernel, cl_queue queue):
     if loans is None:
         return
     for position, loan in loans.items():
-        if loan is not None and not loan.holders:
+        if loan is not None and not loan.leases:
             raise ReleasedError(
                 f"{kernel.function_name}(): argument {position + 1} was released or dropped after "
                 "it was set. Keep the buffer until the launch."
@@ -112,9 +113,12 @@ cdef object watch_command(Diversion diversion, Call *call):
         if isinstance(value, PyopenclKernel):
             kernel = value
             check_arguments(kernel, address)
+        elif command == "migrate_mem_objects" and isinstance(value, (list, tuple)):
+            for member in value:
+                note_use(loan_in(member), address)
         else:
             note_use(loan_in(value), address)
-            has_lent_memory |= isinstance(value, MemoryHolder) and lent_memory_of(value) is not None
+            has_lent_memory |= isinstance(value, MemoryHolder) and lease_in(value) is not None
     cdef double now = perf_counter() if command_listeners else 0
     if uses_of is None or not (has_lent_memory or now):
         result = enqueue_or_make_room(diversion, call, None, None)
@@ -138,15 +142,12 @@ cdef object watch_command(Diversion diversion, Call *call):
 
 
 cdef check_bounds(str command, list uses):
-    """The driver knows only where the block ends."""
     cdef MemoryUse use
     for use in uses:
-        memory = lent_memory_of(use.memory)
+        memory = lease_in(use.memory)
         if memory is not None and use.end > memory.shown_size:
-            raise invalid_value(
-                "clEnqueue" + command.title().replace("_", ""),
-                f"it needs {use.end} bytes of a buffer of {memory.shown_size}",
-            )
+            routine = "clEnqueue" + command.title().replace("_", "")
+            require_within(routine, use.end, memory.shown_size)
 
 
 cdef object enqueue_or_make_room(Diversion diversion, Call *call, tuple args, dict kwargs):
@@ -175,36 +176,36 @@ cdef bint free_idle_memory() except -1:
 
 
 cdef object watch_query(Diversion diversion, Call *call):
-    cdef LentMemory memory = None
+    cdef Lease memory = None
     if value_count(call) != 2:
         return diversion.proceed(call)
     wrapper, query = <object>call.values[0], <object>call.values[1]
-    memory = lent_memory_of(wrapper)
+    memory = lease_in(wrapper)
     if memory is not None:
         if query == MEM_SIZE:
             return memory.shown_size
         if query == MEM_FLAGS and memory.shown_flags:
             return memory.shown_flags
-        unreleased_memory_of(wrapper)
+        unreleased_lease_in(wrapper)
     return follow_alias(diversion.proceed(call))
 
 
 cdef object watch_release(Diversion diversion, Call *call):
     wrapper = <object>call.values[0] if value_count(call) == 1 else None
-    cdef LentMemory memory = lent_memory_of(wrapper)
+    cdef Lease memory = lease_in(wrapper)
     if memory is not None and not memory.is_released:
         release_wrapper(wrapper, memory)
     elif memory is None or (is_strict(wrapper, memory) and not is_forked()):
         diversion.proceed(call)
 
 
-cdef bint is_strict(wrapper, LentMemory memory) noexcept:
+cdef bint is_strict(wrapper, Lease memory) noexcept:
     """What stands for the driver's own memory refuses a second release, as that does."""
     return memory.shown_flags or isinstance(wrapper, PyopenclImage)
 
 
 cdef object watch_region(Diversion diversion, Call *call):
-    if not value_count(call) or lent_memory_of(<object>call.values[0]) is None:
+    if not value_count(call) or lease_in(<object>call.values[0]) is None:
         return diversion.proceed(call)
     return forward(call, diversion.context)
 
