@@ -12,7 +12,7 @@ cdef class Patches:
     cdef readonly Py_ssize_t users
     cdef list functions, classes, attributes
 
-    def __init__(self):
+    def __cinit__(self):
         self.functions, self.classes, self.attributes = [], [], []
 
     def replace_function(self, function, replacement):
