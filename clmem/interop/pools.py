@@ -92,8 +92,8 @@ class Pools:
 
     def _drop_if_queues_are_gone(self, key: int) -> None:
         pool = self._pools[key]
-        # The pool's wrapper and the engine each hold a reference.
-        if engine_of(pool).state.count_queues() == 1 and pool.queue.reference_count <= 2:
+        # The pool's wrapper, its entry among the seen queues and the engine each hold a reference.
+        if engine_of(pool).state.count_queues() == 1 and pool.queue.reference_count <= 3:
             del self._pools[key], self.engines[key]
 
     def free_idle(self) -> None:

@@ -12,6 +12,7 @@ cdef type Sampler = <type>cl.Sampler
 cdef type UserEvent = <type>cl.UserEvent
 
 cdef object WRAP_MEMORY = cl.MemoryObject.from_int_ptr
+cdef object WRAP_QUEUE = cl.CommandQueue.from_int_ptr
 cdef object QUERY_MEMORY = cl.MemoryObjectHolder.get_info
 cdef object RELEASE_MEMORY = cl.MemoryObject.release
 cdef object CUT_REGION = cl.Buffer.get_sub_region
@@ -19,7 +20,7 @@ cdef object SLICE_REGION = cl.Buffer.__getitem__
 cdef object SET_IMAGE_BUFFER = cl.ImageDescriptor.buffer.fset
 cdef object MAKE_USER_EVENT = cl.UserEvent.__init__
 cdef tuple ALIAS_MAKERS = (MAKE_IMAGE, WRAP_MEMORY, cl.Image.get_image_info)
-cdef tuple QUEUE_MAKERS = (cl.CommandQueue.__init__, cl.CommandQueue.from_int_ptr)
+cdef tuple QUEUE_MAKERS = (cl.CommandQueue.__init__, WRAP_QUEUE)
 
 
 cdef class NoSvm:

@@ -150,10 +150,7 @@ cdef class PoolState:
         """Make any queue of the context known, on which other code may use lent memory."""
         cdef Queue queue = self.fences.known_queues.get(address)
         if queue is None or queue.last_marker is not None or (must_order and not queue.is_ordered):
-            # Its owner may let go of it while this thread waits for the lock.
-            held = hold_queue(<cl_queue><size_t>address)
             with self.lock:
-                self.lock.drop_later(held)
                 if not self.is_closed:
                     self.fences.learn_queue(address, must_order)
 

@@ -4,7 +4,8 @@
 # CL_QUEUE_ON_DEVICE. The host can put no command on such a queue, not even a marker.
 cdef int QUEUE_ON_DEVICE = 1 << 2
 
-# The addresses of each `SeenQueue`'s context and queue, by its own address, oldest first.
+# By the address of each `SeenQueue`, oldest first: that of its context, and a second pyopencl
+# object of its queue. The program's own takes no weak reference.
 cdef dict seen_queues = {}
 
 
@@ -41,7 +42,7 @@ cdef cl_queue see_queue(wrapper) except? NULL:
     seen.queue, seen.key = address_of(wrapper), <size_t><void *>seen
     context = context_of(seen.queue)
     # First, so that a pool that begins to lend meanwhile finds it. An error takes it off again.
-    seen_queues[seen.key] = context, <size_t>seen.queue
+    seen_queues[seen.key] = context, diversion_of(WRAP_QUEUE).unwatched(<size_t>seen.queue)
     for state in lending_states(context):
         state.learn_queue(<size_t>seen.queue)
     wrapper._clmem_seen = seen
@@ -69,22 +70,20 @@ cdef list lending_states(context=None):
     ]
 
 
+cdef list queues_in(context):
+    """Return a pyopencl object of each queue in the context with this address, oldest first."""
+    # A copy in one step, since a collection may take queues off.
+    return [queue for owner, queue in seen_queues.copy().values() if owner == context]
+
+
 cdef show_queues(PoolState state):
     for queue in queues_in(<size_t>state.context):
-        state.learn_queue(queue)
-
-
-def queues_in(context):
-    """Yield the address of each queue of a context, oldest first, that is alive at that moment."""
-    for key, entry in seen_queues.copy().items():
-        if entry[0] == context and seen_queues.get(key) is entry:
-            yield entry[1]
+        state.learn_queue(queue.int_ptr)
 
 
 def seen_queue_of(context):
-    """Return a new pyopencl object of the oldest queue that a context has, or None."""
-    for queue in queues_in(context.int_ptr):
-        return cl.CommandQueue.from_int_ptr(queue)
+    """Return the oldest queue that a context has, or None."""
+    return next(iter(queues_in(context.int_ptr)), None)
 
 
 def overlook_queues():
