@@ -47,7 +47,7 @@ def test_bad_in_teardown(bad_teardown): pass
 def test_bad_on_a_context_of_its_own(monkeypatch):
     monkeypatch.delenv("CLMEM_CHECK")
     import pyopencl as cl, numpy as np
-    own = cl.CommandQueue(cl.Context([queue.device]))
+    own = cl.CommandQueue(context := cl.Context([queue.device]))
     buffer = cl.Buffer(own.context, cl.mem_flags.READ_WRITE, 4000)
     cl.Program(own.context, source).build().put(own, (1,), None, buffer, np.int32(1000))
 def test_good_expects_the_error():

@@ -250,7 +250,7 @@ LATE_IMPORTS = {
     "on two threads": """
         import sys, threading, time
         def import_part():
-            while "pyopencl" not in sys.modules:
+            while "pyopencl._cl" not in sys.modules:
                 time.sleep(0.001)
             import pyopencl.array
         (thread := threading.Thread(target=import_part)).start()

@@ -111,10 +111,10 @@ def test_a_waiting_request_finds_a_cycle_that_is_dropped_later(make_memory):
 
 def test_a_request_gives_up_no_sooner_than_its_timeout(make_memory):
     memory = make_memory(timeout=0.05)
-    _held, started = memory.fill_up(), time.monotonic()
+    _held, started = memory.fill_up(), time.perf_counter()
     with pytest.raises(clmem.OutOfMemoryError):
         memory.take(QUARTER)
-    assert time.monotonic() - started >= 0.05
+    assert time.perf_counter() - started >= 0.05
 
 
 def test_closing_the_pool_ends_a_waiting_request(make_memory):
