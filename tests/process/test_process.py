@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -301,3 +302,11 @@ def test_green_threads_are_not_put_to_sleep():
         print(pool.upload(pool.host.copy(np.ones(8 << 20, "u1"))).read().sum())
     """)
     assert result.stdout == f"{8 << 20}\n"
+
+
+@isolated
+def test_pools_that_know_each_other_s_queues_let_go_of_each_once_at_the_exit():
+    first = clmem.Pool()
+    pools = [first, clmem.Pool(first.queue), clmem.Pool(cl.CommandQueue(first.context))]
+    sys.survivors = [pool(KiB) for pool in pools]
+    assert [pool.active_blocks for pool in pools] == [1, 1, 1]

@@ -90,6 +90,8 @@ cdef release_queues():
     cdef PoolState state
     cdef Queue queue
     cdef cl_uint count
+    # By address, since all pools share one reference to a queue.
+    cdef dict counts = {}
     for state in states:
         for queue in state.tracker.queues if state.traits.exit_waits_for_queues else ():
             if queue.queue == NULL:
@@ -100,8 +102,10 @@ cdef release_queues():
                 api.GetCommandQueueInfo(
                     queue.queue, QUEUE_REFERENCE_COUNT, sizeof(count), &count, NULL
                 )
-            for _ in range(count):
-                api.ReleaseCommandQueue(queue.queue)
+            counts[<size_t>queue.queue] = max(count, counts.get(<size_t>queue.queue, 0))
+    for address, count in counts.items():
+        for _ in range(count):
+            api.ReleaseCommandQueue(<cl_queue><size_t>address)
 
 
 cdef bint has_running_command(Queue queue, cl_int held_status) except -1:

@@ -63,7 +63,8 @@ cdef class HeldQueue:
     cdef cl_queue queue
 
     def __dealloc__(self):
-        held_queues.pop(<size_t>self.queue, None)
+        if held_queues.get(<size_t>self.queue) == <size_t><void *>self:
+            del held_queues[<size_t>self.queue]
         release_blocking(api.ReleaseCommandQueue, self.queue)
 
 
