@@ -7,9 +7,12 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from ..hazards import plain_builds
 from ..model import EFFORT, Model, quick_collections
 from ..operations import OPERATIONS
 from ..support import SOURCE, KiB
+
+pytestmark = plain_builds
 
 SETTINGS = settings(
     max_examples=6 * EFFORT,
