@@ -18,10 +18,10 @@ class Tally:
         self._lock = threading.RLock()
         self._totals: dict[str, tuple[int, int]] = {}
 
-    def add(self, reason: str, nbytes: int, count: int = 1) -> None:
+    def add(self, reason: str, nbytes: int) -> None:
         with self._lock:
             requests, total = self._totals.get(reason, (0, 0))
-            self._totals[reason] = requests + count, total + nbytes
+            self._totals[reason] = requests + 1, total + nbytes
 
     def totals(self) -> dict[str, tuple[int, int]]:
         """Return the number of requests, and their bytes, for each reason."""

@@ -76,7 +76,10 @@ cdef class Diversion:
         cdef tuple values = args + tuple(kwargs.values()), names = tuple(kwargs)
         cdef PyObject *keywords = <PyObject *>names if names else NULL
         cdef Call call = Call(items_of(values), len(args), keywords)
-        return self.watcher(self, &call) if is_watched and self.watcher else self.proceed(&call)
+        return self.call_watched(&call) if is_watched else self.proceed(&call)
+
+    cdef object call_watched(self, Call *call):
+        return self.watcher(self, call) if self.watcher else self.proceed(call)
 
     cdef object proceed(self, Call *call):
         return self.own_code(self.function, call.values, call.flags, call.names)
@@ -86,20 +89,19 @@ cdef object call_diverted(function, PyObject **values, size_t flags, PyObject *n
     cdef Diversion diversion = <Diversion>diversions[function]
     cdef Call call = Call(values, flags, names)
     replacement = diversion.replacement
-    if replacement is not None:
-        return forward(&call, replacement)
-    return diversion.watcher(diversion, &call) if diversion.watcher else diversion.proceed(&call)
+    return diversion.call_watched(&call) if replacement is None else forward(&call, replacement)
 
 
 cpdef Diversion diversion_of(function):
     """A new one changes nothing yet."""
-    cdef Diversion diversion = Diversion.__new__(Diversion)
-    if function not in diversions:
+    cdef Diversion diversion = diversions.get(function)
+    if diversion is None:
         if type(function).__module__ != "nanobind":
             raise Error(f"clmem cannot watch {function!r}, which is not pyopencl's own function.")
+        diversion = Diversion.__new__(Diversion)
         diversion.function, diversion.own_code = function, <Vectorcall>own_call(function)[0]
         diversions[function], own_call(function)[0] = diversion, <void *>call_diverted
-    return diversions[function]
+    return diversion
 
 
 cdef object call_class(cls, arguments, PyObject *keywords):

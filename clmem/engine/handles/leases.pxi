@@ -94,7 +94,7 @@ cpdef lent_buffer(Lease memory, int flags=0):
     memory.state.require_open()
     cdef tuple address = (<size_t>memory.block.memory.mem,)
     cdef Call call = Call(items_of(address), 1, NULL)
-    wrapper = (<Diversion>diversions[WRAP_MEMORY]).proceed(&call)
+    wrapper = diversion_of(WRAP_MEMORY).proceed(&call)
     return memory.attach(wrapper, memory.layout.nbytes, flags)
 
 

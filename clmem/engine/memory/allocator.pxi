@@ -112,7 +112,7 @@ cdef class Allocator:
         """Return the best fit among the idle blocks.
 
         Other code may retain a plain buffer, and use it after Python has dropped it. A block that
-        anything else holds is therefore left to its lease.
+        anything else holds is therefore left to its holder.
         """
         cdef DeviceBlock block
         while True:
